@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: quickstart test test-services test-gpu lint pins
+
+quickstart: $(INSTALLED)
+	$(BIN)/ftn sweep quickstart
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n 2
+
+# Tests that need a package index, a browser or a server. .ci/run installs what they need.
+test-services: $(INSTALLED)
+	$(BIN)/pytest -m service
+
+# Runs with the Python at hand, and needs neither Ray nor MLflow.
+test-gpu:
+	$(PYTHON) -m pytest tests/gpu
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Records the versions in .venv as the ones that CI and images use.
+pins:
+	$(BIN)/pip list --format=freeze --exclude ftn-platform --exclude pip > constraints.txt
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@
