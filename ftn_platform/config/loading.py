@@ -1,0 +1,160 @@
+"""Reading pipelines and sweeps from YAML, with KEY=VALUE overrides."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from ftn_platform.config.pipeline import Pipeline
+from ftn_platform.config.settings import Settings, validate
+from ftn_platform.errors import UserError, unknown
+
+MAX_VARIANTS = 1000
+
+# Keys whose values on a command line are text, whatever YAML would make of `007` or `photos #2`.
+_TEXT_KEYS = {"name", "storage", "data.train", "data.validation", "data.test"}
+
+# A wheel holds the shipped folders in this package; a checkout has them at its top.
+_HERE = Path(__file__).parent
+_SHIPPED = _HERE if (_HERE / "pipelines").is_dir() else _HERE.parent.parent
+
+
+class SweepFile(Settings):
+    pipeline: str
+    """A shipped pipeline's name, or a path from the sweep's folder."""
+    set: dict[str, Any] = Field({})
+    """Overrides for every variant."""
+    variants: dict[str, dict[str, Any] | None] = Field({})
+    """Each variant's name and overrides."""
+    search: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({})
+    """Keys with the values to try, in every combination and for each variant."""
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    variants: dict[str, Pipeline]
+
+
+def load_pipeline(source: str, overrides: Mapping[str, Any]) -> Pipeline:
+    """The pipeline in a YAML file, or the shipped one of that name."""
+    path = _find(source, "pipeline", Path())
+    return validate(Pipeline, override({"name": path.stem}, _read(path), overrides))
+
+
+def load_sweep(source: str, overrides: Mapping[str, Any]) -> Sweep:
+    """The sweep in a YAML file, or the shipped one of that name. `overrides` win over all it says."""
+    path = _find(source, "sweep", Path())
+    content = _read(path)
+    if "pipeline" not in content and content.keys() & Pipeline.model_fields.keys():
+        raise UserError(f"{path} is a pipeline. Run it with `ftn train`, or name it in a sweep's `pipeline`.")
+    file = validate(SweepFile, content)
+    recipe = _read(_find(file.pipeline, "pipeline", path.parent, skip=path))
+    variants = {
+        name: validate(Pipeline, override({}, recipe, {"name": path.stem}, file.set, changes, overrides))
+        for name, changes in _expand(file).items()
+    }
+    if len({(pipeline.name, pipeline.storage) for pipeline in variants.values()}) > 1:
+        raise UserError("A sweep has one `name` and one `storage`. Move them from the variants to `set`.")
+    return Sweep(next(iter(variants.values())).name, variants)
+
+
+def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
+    """KEY=VALUE arguments as a mapping. Each value is YAML."""
+    overrides = {}
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not (key and equals):
+            raise UserError(f"'{argument}' is not an override. Write KEY=VALUE, as in base.steps=1000.")
+        is_text = key in _TEXT_KEYS and text != "null"
+        overrides[key] = text if is_text else _parse(text, f"The value of {key}")
+    return overrides
+
+
+def override(values: Mapping[str, Any], *layers: Mapping[str, Any]) -> dict[str, Any]:
+    """`values` with each layer laid over it. A layer may nest its keys or join them with dots.
+
+    A layer that changes a section's `name` drops that section's earlier options, which were the old
+    choice's.
+    """
+    flat = flatten(values)
+    for layer in map(flatten, layers):
+        for key, value in layer.items():
+            if key.endswith(".name") and flat.get(key, value) != value:
+                flat = {old: kept for old, kept in flat.items() if not old.startswith(key.removesuffix("name"))}
+        flat |= layer
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        *sections, leaf = key.split(".")
+        if value is None and not sections and leaf != "storage":
+            continue  # A section whose lines are all commented out.
+        target = nested
+        for depth, section in enumerate(sections, 1):
+            target = target.setdefault(section, {})
+            if not isinstance(target, dict):
+                raise UserError(f"{'.'.join(sections[:depth])} is set to a value, so {key} cannot be set.")
+        target[leaf] = value
+    return nested
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested `values` under dotted keys."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        key = f"{prefix}{name}"
+        inner = flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
+        if twice := flat.keys() & inner.keys():
+            raise UserError(f"{min(twice)} is set twice. Remove one.")
+        flat |= inner
+    return flat
+
+
+def _expand(file: SweepFile) -> dict[str, dict[str, Any]]:
+    if not file.variants and not file.search:
+        raise UserError("The sweep has nothing to compare. Give it `variants` or `search`.")
+    count = max(len(file.variants), 1) * math.prod(map(len, file.search.values()))
+    if count > MAX_VARIANTS:
+        raise UserError(f"The sweep has {count} variants, and the limit is {MAX_VARIANTS}. Search less.")
+    expanded = {}
+    for name, changes in (file.variants or {"": {}}).items():
+        for values in itertools.product(*file.search.values()):
+            point = dict(zip(file.search, values, strict=True))
+            labels = (f"{key.removeprefix('method.')}={value}" for key, value in point.items())
+            expanded[" ".join([name, *labels]).strip()] = flatten(changes or {}) | point
+    return expanded
+
+
+def _find(source: str, kind: str, folder: Path, skip: Path | None = None) -> Path:
+    path = folder / Path(source).expanduser()
+    if path.is_file() and path != skip:
+        return path
+    local = Path(f"{kind}s").glob("*.yaml")
+    named = {file.stem: file for file in [*(_SHIPPED / f"{kind}s").glob("*.yaml"), *local]}
+    if source.removesuffix(".yaml") in named:
+        return named[source.removesuffix(".yaml")]
+    if path.suffix or len(Path(source).parts) > 1:
+        raise UserError(f"There is no {kind} file {path}. Give a YAML file or one of: {', '.join(sorted(named))}.")
+    raise unknown(kind, source, named)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    content = _parse(path.read_bytes(), str(path))
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold `key: value` lines.")
+    return content
+
+
+def _parse(text: str | bytes, origin: str) -> Any:
+    # YAML 1.2 reads 1e-4 as a number, and this parser refuses duplicate keys.
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except MarkedYAMLError as error:
+        raise UserError(f"{origin}, line {error.problem_mark.line + 1}: {error.problem}.") from None
+    except YAMLError as error:
+        raise UserError(f"{origin} is not UTF-8 text: {str(error).splitlines()[0]}.") from None

@@ -1,0 +1,139 @@
+"""A pipeline: the recipe for one base and one adaptation."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import (
+    ByteSize,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from ftn_platform.config.settings import Choice, Settings
+
+
+class Data(Settings):
+    train: str = Field(min_length=1)
+    """Images to learn from."""
+    validation: str | None = Field(None, min_length=1)
+    """Images that calibrate and rank. Unset, a few are held out of `train`."""
+    test: str | None = Field(None, min_length=1)
+    """Images that are only reported on."""
+    patch: int = Field(48, ge=8)
+    """Side of a training patch, in pixels of the clean image."""
+    batch: PositiveInt = 16
+    """Patches per step, over all workers."""
+    shuffle_colours: bool = False
+    """Permute each patch's colour channels, which makes a handful of photos go further."""
+    pool: ByteSize = Field(ByteSize(2_000_000_000), gt=0)
+    """The most decoded pixels a worker holds, such as `2GB`."""
+
+
+class Phase(Settings):
+    steps: PositiveInt
+    """Optimiser steps."""
+    learning_rate: PositiveFloat | None = None
+    """Adam's peak rate. Unset, the network (base) or the method (adaptation) gives it."""
+    warmup: float = Field(0.05, ge=0, le=1)
+    """The share of the steps over which the rate rises."""
+    decay: Literal["cosine", "none"] = "cosine"
+    """How the rate falls after the warm-up."""
+    clip_norm: PositiveFloat | None = 1.0
+    """The largest gradient norm; `null` turns clipping off."""
+    ema: float = Field(0.999, ge=0, lt=1)
+    """Decay of the weight average that is validated and kept; 0 keeps the last weights."""
+
+
+class Base(Phase):
+    steps: PositiveInt = 20_000
+    """Optimiser steps."""
+
+
+class Adaptation(Phase):
+    steps: PositiveInt = 5_000
+    """Optimiser steps."""
+    schedule: Literal["ends", "path"] | None = None
+    """`ends` trains α = 1 alone, as the paper does; `path` draws α each step. Unset, the task gives it."""
+
+
+class Training(Settings):
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`auto` is bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU."""
+    compile: bool | None = None
+    """Compile the step. Unset, on for GPUs that can."""
+    accumulation: PositiveInt = 1
+    """Passes that each worker splits its share of a batch into, to save memory."""
+    validations: NonNegativeInt = 10
+    """Validations during each phase."""
+    checkpoint_seconds: NonNegativeFloat = 120
+    """Time between checkpoints."""
+
+
+class Evaluation(Settings):
+    levels: int = Field(5, ge=3, le=101)
+    """Evenly spaced levels, ends included, that calibrate and score a dial."""
+    alphas: int = Field(11, ge=3, le=101)
+    """Evenly spaced values of α, ends included, tried at each level."""
+    validation_images: PositiveInt = 32
+    """The most validation images used."""
+    validation_crop: int = Field(320, ge=32)
+    """Validation uses the centre of each image, at most this wide and high."""
+
+
+class Resources(Settings):
+    workers: PositiveInt = 1
+    """Processes per job in a sweep."""
+    gpus_per_worker: float | None = Field(None, ge=0, le=1)
+    """0, 1, or a fraction so that jobs share a GPU. Unset, 1 if there is a GPU."""
+    cpus_per_worker: PositiveInt | None = None
+    """Unset, the cores are divided among the jobs that run at once."""
+
+    @model_validator(mode="after")
+    def _workers_have_their_own_gpu(self) -> Self:
+        if self.workers > 1 and self.gpus_per_worker not in (None, 0, 1):
+            raise ValueError(
+                "the workers of one job cannot share a GPU. Set resources.gpus_per_worker=1 or resources.workers=1."
+            )
+        return self
+
+
+class Pipeline(Settings):
+    name: str
+    """Names the MLflow experiment and the registered model. Unset, the file's name."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Decides the initial weights, the patches and the noise."""
+    storage: str | None = Field(None, min_length=1)
+    """A folder or URL for shards, checkpoints and models that every worker reaches. Unset, `FTN_HOME`."""
+    task: Choice = Choice(name="denoise")
+    network: Choice = Choice(name="adafm-net")
+    method: Choice = Choice(name="ftn")
+    data: Data
+    base: Base = Base()
+    adaptation: Adaptation = Adaptation()
+    training: Training = Training()
+    evaluation: Evaluation = Evaluation()
+    resources: Resources = Resources()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sections_have_defaults(cls, values: dict[str, object]) -> dict[str, object]:
+        filled: dict[str, object] = {"data": {}, **values}
+        for section in ("task", "network", "method"):
+            if isinstance(options := values.get(section), dict):
+                filled[section] = {"name": cls.model_fields[section].default.name, **options}
+        return filled
+
+    @field_validator("name")
+    @classmethod
+    def _name_fits_a_model_address(cls, name: str) -> str:
+        if not re.fullmatch(r"\w([\w .+-]{0,98}\w)?", name):
+            raise ValueError(
+                f"{name!r} cannot name a registered model. Pass name=NAME with up to 100 letters, "
+                "digits, spaces and . _ + -, and a letter or digit at each end."
+            )
+        return name

@@ -1,0 +1,89 @@
+"""Strictly validated settings, and registries of the ones that are chosen by name."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ftn_platform.errors import UserError, unknown
+
+
+class Settings(BaseModel):
+    """Immutable values with no unknown keys."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        validate_default=True,
+        use_attribute_docstrings=True,
+    )
+
+
+class Named(Settings):
+    """The settings of a network, method or task. A subclass gives `name` its default."""
+
+    name: str
+
+
+class Choice(Named):
+    """A name with options that only its registry can check."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+S = TypeVar("S", bound=Settings)
+N = TypeVar("N", bound=Named)
+
+
+def validate(schema: type[S], values: Mapping[str, Any], section: str = "") -> S:
+    """`values` as a `schema`, or a `UserError` about the first key at fault."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        # A misspelt key also leaves the right one missing; the spelling is the cause.
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    prefix = f"{section}." if section else ""
+    key = (prefix + ".".join(part for part in problem["loc"] if isinstance(part, str))).rstrip(".")
+    if problem["type"] == "extra_forbidden":
+        raise unknown("key", _first_leaf(key, problem["input"]), _keys(schema, prefix))
+    if problem["type"] == "missing" and isinstance(problem["loc"][-1], str):
+        raise UserError(f"{key} is not set. Add it to the pipeline, or pass {key}=VALUE.")
+    if problem["type"] == "value_error":
+        raise UserError(f"{key}: {problem['ctx']['error']}")
+    if problem["type"] == "missing":
+        raise UserError(f"{key}: {problem['input']!r} has too few values.")
+    if problem["type"] == "model_type":
+        raise UserError(f"{key} is a section, not a value. Set a key inside it, as in {key}.name=VALUE.")
+    raise UserError(f"{key}: {problem['msg']}, but it is {problem['input']!r}.")
+
+
+def _first_leaf(key: str, value: object) -> str:
+    if isinstance(value, dict) and value:
+        name, inner = next(iter(value.items()))
+        return _first_leaf(f"{key}.{name}", inner)
+    return key
+
+
+def _keys(schema: type[BaseModel], prefix: str) -> Iterator[str]:
+    for name, field in schema.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from _keys(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+class Registry(Generic[N]):
+    """The networks, methods or tasks that a pipeline can name."""
+
+    def __init__(self, section: str, *entries: type[N]) -> None:
+        self.section = section
+        self.entries = {entry.model_fields["name"].default: entry for entry in entries}
+
+    def resolve(self, choice: Named | Mapping[str, Any]) -> N:
+        """The entry that `choice` names, with its options checked and its defaults filled in."""
+        values = choice.model_dump() if isinstance(choice, Named) else choice
+        if values["name"] not in self.entries:
+            raise unknown(self.section, values["name"], self.entries)
+        return validate(self.entries[values["name"]], values, self.section)

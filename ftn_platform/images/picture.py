@@ -1,0 +1,46 @@
+"""Decoded images, and their conversion to and from the tensors that networks take."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An upright image with what must survive a round trip."""
+
+    pixels: np.ndarray
+    """(H, W, 1) or (H, W, 3), uint8 or uint16."""
+    opacity: np.ndarray | None = None
+    """(H, W, 1), of the same type."""
+    profile: bytes | None = None
+    """The ICC profile."""
+
+    def eight_bit(self, colours: int) -> np.ndarray:
+        """The pixels as uint8 with 1 or 3 channels."""
+        pixels = self.pixels
+        if pixels.dtype == np.uint16:
+            pixels = ((pixels.astype(np.uint32) + 128) // 257).astype(np.uint8)
+        if pixels.shape[2] > colours:
+            return np.rint(pixels @ _LUMA).astype(np.uint8)[..., None]
+        return pixels if pixels.shape[2] == colours else pixels.repeat(colours, axis=2)
+
+
+def to_tensor(pixels: np.ndarray) -> Tensor:
+    """(H, W, C) integers as float (1, C, H, W) in [0, 1]."""
+    return torch.from_numpy(pixels.astype(np.float32)).div_(np.iinfo(pixels.dtype).max).permute(2, 0, 1)[None]
+
+
+def to_pixels(image: Tensor, dtype: np.dtype | type[np.integer] = np.uint8) -> np.ndarray:
+    """Float (1, C, H, W) as (H, W, C) integers, clipped and rounded."""
+    scaled = image[0].clamp(0, 1).mul_(np.iinfo(dtype).max).round_()
+    return scaled.permute(1, 2, 0).cpu().numpy().astype(dtype, order="C")
+
+
+def quantise(images: Tensor) -> Tensor:
+    """The values that `images` would have after saving as 8-bit files."""
+    return images.clamp(0, 1).mul(255).round().div(255)
