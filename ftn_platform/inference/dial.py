@@ -1,0 +1,108 @@
+"""A frozen base network with a dial."""
+
+import copy
+import os
+import threading
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from upath import UPath
+
+from ftn_platform import storage
+from ftn_platform.errors import UserError
+from ftn_platform.inference.calibration import Calibration
+from ftn_platform.inference.saved import read_model, write_model
+from ftn_platform.methods import METHODS, Method
+from ftn_platform.networks import NETWORKS, Network, Traits, traits
+from ftn_platform.tasks import TASKS, Task
+
+# An adapter changes the network for the length of a call, which another thread must not see.
+_IN_USE = threading.RLock()
+
+
+class Dial(nn.Module):
+    """A network whose behaviour moves from its own at α = 0 to the adapted one at α = 1."""
+
+    def __init__(self, network: nn.Module, method: Method) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(network).requires_grad_(False).eval()
+        self.method = method
+        self.adapter = method.adapter(self.network).to(next(self.network.parameters()))
+        self.task: Task | None = None
+        self.calibration: Calibration | None = None
+
+    @property
+    def traits(self) -> Traits:
+        return traits(self.network)
+
+    def train(self, mode: bool = True) -> Self:
+        """The base stays in evaluation mode, so its normalisation statistics never move."""
+        super().train(mode)
+        self.network.eval()
+        return self
+
+    def forward(self, x: Tensor, alpha: float | Tensor) -> Tensor:
+        """`x` is float (B, C, H, W) in [0, 1]. `alpha` is a number, or a (B, 1, H, W) map, in [0, 1]."""
+        weight = next(self.network.parameters())
+        alpha = torch.as_tensor(alpha, dtype=weight.dtype, device=weight.device)
+        if alpha.ndim and not (
+            alpha.ndim == 4 and alpha.shape[0] in (1, len(x)) and alpha.shape[1:] in ((1, *x.shape[2:]), (1, 1, 1))
+        ):
+            expected = (len(x), 1, *x.shape[2:])
+            raise UserError(f"An α-map for this input has shape {expected}, not {tuple(alpha.shape)}.")
+        for extreme in alpha.detach().aminmax():
+            check_alpha(extreme.item())
+        with _IN_USE:
+            return self.adapter(self.network, x, alpha)
+
+    def fold(self, alpha: float) -> nn.Module:
+        """A plain network of the base's own class that behaves as this dial does at `alpha`."""
+        with _IN_USE:
+            return self.adapter.fold(self.network, check_alpha(alpha))
+
+    def alpha_for(self, level: float) -> float:
+        """The α that did best at `level` on the validation images."""
+        if self.calibration is None:
+            raise UserError("This model has no levels yet. Train it with ftn.adapt, or give α itself.")
+        return self.calibration.alpha_for(level)
+
+    def save(self, folder: str | os.PathLike[str] | UPath) -> None:
+        """Writes the base, the adapter, the task and the calibration for `ftn.load`."""
+        parts = {
+            "network": self.network.architecture if isinstance(self.network, Network) else None,
+            "method": self.method,
+            "task": self.task,
+            "calibration": self.calibration,
+        }
+        description = {name: part and part.model_dump(mode="json") for name, part in parts.items()}
+        with _IN_USE:
+            write_model(storage.locate(folder), description, self.state_dict())
+
+
+def attach(network: nn.Module, method: Method) -> Dial:
+    """A dial on a frozen copy of `network`. Until it is trained, it changes no output."""
+    return Dial(network, method)
+
+
+def check_alpha(alpha: float) -> float:
+    if not 0 <= alpha <= 1:
+        raise UserError(f"α must be from 0 to 1, but it is {alpha:g}.")
+    return float(alpha)
+
+
+def load_folder(folder: str | os.PathLike[str] | UPath, network: nn.Module | None = None) -> Dial:
+    """The model that `Dial.save` wrote. `network` gives the base's structure; its weights are not used."""
+    description, tensors = read_model(storage.locate(folder))
+    if network is None:
+        if description["network"] is None:
+            raise UserError(f"{folder} is built on a network of your own. Load it with ftn.load(…, network=net).")
+        network = NETWORKS.resolve(description["network"]).build()
+    dial = Dial(network, METHODS.resolve(description["method"]))
+    try:
+        dial.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise UserError(f"{folder} was saved from another network: {str(error).splitlines()[1].strip()}") from None
+    dial.task = description["task"] and TASKS.resolve(description["task"])
+    dial.calibration = description["calibration"] and Calibration(**description["calibration"])
+    return dial.eval()

@@ -1,0 +1,59 @@
+"""Applying a dial to pictures."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ftn_platform.errors import UserError
+from ftn_platform.images import Picture, to_pixels, to_tensor
+from ftn_platform.inference.dial import Dial
+from ftn_platform.inference.tiling import TILE, tiles
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+class Processor:
+    """A dial at one α or α-map. What comes out has the depth, colours and transparency that went in."""
+
+    def __init__(self, dial: Dial, alpha: float | Picture, tile: int = TILE) -> None:
+        """An α-map is a picture with black for 0 and white for 1, stretched to each input's size."""
+        self._dial, self._tile = dial, tile
+        self._device = next(dial.parameters()).device
+        self._map = _alpha_map(alpha) if isinstance(alpha, Picture) else None
+        self._folded = None if isinstance(alpha, Picture) else dial.fold(alpha)
+
+    @torch.inference_mode()
+    def __call__(self, picture: Picture) -> Picture:
+        pixels, traits = picture.pixels, self._dial.traits
+        height, width, colours = pixels.shape
+        alpha = self._stretched_map(height, width)
+
+        def run(rows: slice, columns: slice) -> Tensor:
+            x = to_tensor(pixels[rows, columns]).to(self._device)
+            # A colour network sees grey as three equal channels; a grey one sees each channel alone.
+            x = x.transpose(0, 1) if colours > traits.colours else x.expand(-1, traits.colours, -1, -1)
+            x = x.contiguous(memory_format=torch.channels_last)
+            y = self._folded(x) if self._folded else self._dial(x, alpha[..., rows, columns])
+            return y.transpose(0, 1) if colours > traits.colours else y if colours == 3 else y.mean(1, True)
+
+        output = np.empty((height * traits.scale, width * traits.scale, colours), pixels.dtype)
+        for rows, columns, piece in tiles(run, height, width, traits, self._tile):
+            if not piece.isfinite().all():
+                raise UserError("The model's output is not finite. Train it again with a lower learning rate.")
+            output[rows, columns] = to_pixels(piece, pixels.dtype)
+        return replace(picture, pixels=output)
+
+    def _stretched_map(self, height: int, width: int) -> Tensor:
+        if self._map is None:
+            return torch.empty(0)
+        return torch.nn.functional.interpolate(self._map, (height, width), mode="bilinear", antialias=True).clamp(0, 1)
+
+
+def _alpha_map(picture: Picture) -> Tensor:
+    alpha = to_tensor(picture.pixels).mean(1, keepdim=True)
+    # A mask painted on an empty layer has any colour where it is transparent.
+    return alpha if picture.opacity is None else alpha * to_tensor(picture.opacity)

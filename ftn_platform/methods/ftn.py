@@ -1,0 +1,111 @@
+"""Filter Transition Networks (Lee et al. 2020)."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import Any
+
+import torch
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ftn_platform.errors import UserError
+from ftn_platform.methods.method import Adapter, Method
+from ftn_platform.methods.weights import Offset, Transition, WeightAdapter
+
+
+class FTN(Method):
+    """Passes each convolution's filters through a small network, and gives each bias an offset."""
+
+    name: str = "ftn"
+    groups: PositiveInt = 1
+    """Output channels mix only within a group. A layer uses the greatest common divisor with its width."""
+    depth: int = Field(2, ge=1, le=16)
+    """Layers in each transition network; 3 is the paper's FTN-deeper."""
+    spatial: bool = False
+    """Use depth-wise 3×3 convolutions, which mix a filter's taps and no channels, so `groups` is moot."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spatial_has_no_groups(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {**values, "groups": 1} if values.get("spatial") is True else values
+
+    @property
+    def label(self) -> str:
+        groups = f"-g{self.groups}" if self.groups > 1 else ""
+        depth = f"-d{self.depth}" if self.depth != 2 else ""
+        return f"ftn{'-spatial' if self.spatial else ''}{groups}{depth}"
+
+    @property
+    def learning_rate(self) -> float:
+        # An Adam step moves a filter by about the root of the number of values that mix into it.
+        return 3e-3 if self.spatial else 1e-3 * min(math.sqrt(self.groups), 4)
+
+    def adapter(self, network: nn.Module) -> Adapter:
+        mixing: Transition = (
+            partial(TapMixing, depth=self.depth)
+            if self.spatial
+            else partial(ChannelMixing, depth=self.depth, groups=self.groups)
+        )
+        transitions: dict[nn.Parameter, Transition] = {}
+        for name, layer in network.named_modules():
+            if isinstance(layer, nn.Conv2d):
+                if not isinstance(layer.weight, nn.Parameter):
+                    raise UserError(f"Layer '{name}' derives its filters at run time, so FTN cannot change them.")
+                transitions[layer.weight] = mixing
+                if isinstance(layer.bias, nn.Parameter):
+                    transitions[layer.bias] = Offset
+        if not transitions:
+            raise UserError("FTN adapts Conv2d layers, and this network has none.")
+        return WeightAdapter(network, transitions)
+
+
+class FilterNetwork(nn.Module, ABC):
+    """Linear layers with PReLUs between them, over a stack of filters of shape (L, C_out, C_in, k, k).
+
+    A layer holds its difference from the identity. That starts at zero, and the slopes at one, so a new
+    network returns its input exactly, in any arithmetic.
+    """
+
+    def __init__(self, shape: torch.Size, depth: int, layer: tuple[int, ...]) -> None:
+        super().__init__()
+        self.layers = nn.ParameterList(torch.zeros(layer) for _ in range(depth))
+        self.slopes = nn.ParameterList(torch.ones(shape[:2]) for _ in range(depth - 1))
+
+    @abstractmethod
+    def change(self, filters: Tensor, layer: Tensor) -> Tensor: ...
+
+    def forward(self, filters: Tensor) -> Tensor:
+        for index, layer in enumerate(self.layers):
+            if index:
+                filters = torch.where(filters > 0, filters, self.slopes[index - 1][..., None, None, None] * filters)
+            filters = filters + self.change(filters, layer)
+        return filters
+
+
+class ChannelMixing(FilterNetwork):
+    """Grouped 1×1 convolutions along the output channels, as one batched product for the whole stack."""
+
+    def __init__(self, shape: torch.Size, depth: int, groups: int) -> None:
+        count, channels = shape[:2]
+        groups = math.gcd(groups, channels)
+        super().__init__(shape, depth, (count * groups, channels // groups, channels // groups))
+
+    def change(self, filters: Tensor, layer: Tensor) -> Tensor:
+        return torch.bmm(layer, filters.reshape(*layer.shape[:2], -1)).view(filters.shape)
+
+
+class TapMixing(FilterNetwork):
+    """A zero-padded 3×3 convolution over each filter's taps, with a kernel for each output channel."""
+
+    def __init__(self, shape: torch.Size, depth: int) -> None:
+        super().__init__(shape, depth, (shape[0] * shape[1], 3, 3))
+
+    def change(self, filters: Tensor, layer: Tensor) -> Tensor:
+        planes = filters.flatten(0, 1).transpose(0, 1)
+        return (
+            functional.conv2d(planes, layer[:, None], padding=1, groups=len(layer))
+            .transpose(0, 1)
+            .reshape(filters.shape)
+        )

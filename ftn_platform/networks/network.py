@@ -1,0 +1,53 @@
+"""What every network says about itself."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import nn
+
+from ftn_platform.config import Named
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What padding, tiling and data loading must know about a network."""
+
+    colours: int = 3
+    """Channels in and out."""
+    scale: int = 1
+    """Output pixels per input pixel, along a side."""
+    multiple: int = 1
+    """The network's total stride: shifting the input by this much shifts the output."""
+    reach: int | None = None
+    """How far, in input pixels, an input affects the output. None if unknown or unbounded."""
+
+
+class Architecture(Named):
+    """The options from which a network is built, and rebuilt when a model is loaded."""
+
+    learning_rate: ClassVar[float] = 1e-3
+    """The default for phase 1."""
+
+    @property
+    @abstractmethod
+    def traits(self) -> Traits: ...
+
+    @abstractmethod
+    def build(self) -> "Network": ...
+
+
+class Network(nn.Module):
+    """A network that a saved model can rebuild."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+
+
+def traits(network: nn.Module) -> Traits:
+    """The traits of any network. Of a foreign one, only whether its first convolution takes grey is known."""
+    if isinstance(network, Network):
+        return network.architecture.traits
+    first = next((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), None)
+    return Traits(colours=1 if first is not None and first.in_channels == 1 else 3)

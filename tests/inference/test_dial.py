@@ -1,0 +1,89 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import ftn_platform as ftn
+from ftn_platform import storage
+from ftn_platform.inference import Calibration
+
+X = torch.rand(2, 3, 8, 8)
+
+
+@pytest.mark.parametrize("alpha", [-0.1, 1.5, float("nan"), torch.full((2, 1, 8, 8), 255.0)])
+def test_alpha_outside_zero_to_one_is_refused(dial, alpha):
+    with pytest.raises(ftn.UserError, match="α must be from 0 to 1"):
+        dial(X, alpha=alpha)
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (2, 3, 8, 8), (2, 1, 4, 4), (3, 1, 8, 8)])
+def test_a_map_of_another_shape_is_refused(dial, shape):
+    with pytest.raises(ftn.UserError, match=r"has shape \(2, 1, 8, 8\)"):
+        dial(X, alpha=torch.zeros(shape))
+
+
+def test_levels_interpolate_in_either_direction_and_only_inside_their_range(dial):
+    assert [dial.alpha_for(level) for level in (20, 35, 65, 80)] == [0, 0.3, 0.8, 1]
+    assert Calibration(levels=(40, 20, 10), alphas=(0, 0.5, 1)).alpha_for(15) == 0.75
+    with pytest.raises(ftn.UserError, match="from 20 to 80"):
+        dial.alpha_for(81)
+
+
+def test_weights_that_are_not_finite_do_not_fold(dial):
+    next(dial.adapter.parameters()).data.fill_(float("nan"))
+    with pytest.raises(ftn.UserError, match="not finite"):
+        dial.fold(0.5)
+
+
+def test_the_task_and_calibration_are_saved_as_json_beside_safetensors(dial):
+    dial.save("dial")
+    loaded = ftn.load(Path("dial"))
+    assert (loaded.task, loaded.calibration) == (dial.task, dial.calibration)
+    assert sorted(path.suffix for path in Path("dial").iterdir()) == [".json", ".safetensors"]
+
+
+def test_saving_again_replaces_the_model_and_a_crash_keeps_the_old_one(dial, disturb, monkeypatch):
+    dial.save("dial")
+    Path("dial/notes.txt").write_text("mine")
+    old = dial(X, alpha=1)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(storage, "write_document", lambda *_: 1 / 0)
+        disturb(dial).save("dial")
+    assert torch.equal(ftn.load("dial")(X, alpha=1), old)
+    dial.save("dial")
+    assert torch.equal(ftn.load("dial")(X, alpha=1), dial(X, alpha=1))
+    assert sorted(path.suffix for path in Path("dial").iterdir()) == [".json", ".safetensors", ".txt"]
+
+
+def test_another_programs_model_json_is_not_overwritten(dial):
+    Path("model.json").write_text('{"theirs": 1}')
+    with pytest.raises(ftn.UserError, match="ftn did not write it"):
+        dial.save(".")
+
+
+def test_one_changed_byte_in_the_weights_is_noticed(dial):
+    dial.save("dial")
+    path = next(Path("dial").glob("*.safetensors"))
+    content = bytearray(path.read_bytes())
+    content[-5] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(ftn.UserError, match="damaged"):
+        ftn.load("dial")
+
+
+def test_a_later_format_asks_for_an_upgrade(dial):
+    dial.save("dial")
+    path = Path("dial/model.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
+    with pytest.raises(ftn.UserError, match="Upgrade"):
+        ftn.load("dial")
+
+
+def test_a_foreign_base_needs_a_network_of_its_structure():
+    ftn.attach(nn.Conv2d(3, 3, 3), ftn.FTN()).save("dial")
+    with pytest.raises(ftn.UserError, match="network=net"):
+        ftn.load("dial")
+    with pytest.raises(ftn.UserError, match="another network"):
+        ftn.load("dial", network=nn.Conv2d(3, 3, 5))
