@@ -1,0 +1,138 @@
+"""A bounded pool of decoded pixels, from which whole batches are cut on the device."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ftn_platform.config import Data
+from ftn_platform.data.shards import Entry, ImageSet
+from ftn_platform.errors import UserError
+from ftn_platform.images import decode
+
+_SLOTS = 8
+# How often a pixel is drawn, on average, while it is in the pool. Below the range decoding would
+# dominate a short run; above it a long run would dwell on part of the set.
+_REUSE = (0.25, 4.0)
+
+
+def check_pool(images: ImageSet, data: Data, colours: int) -> None:
+    """Refuses a pool that can neither hold the set nor stream it."""
+    largest = max(images.entries, key=lambda entry: entry.area)
+    needed = colours * min(2 * largest.area, sum(entry.area for entry in images.entries))
+    if data.pool < needed:
+        raise UserError(f"data.pool is too small for {largest.name}. Set it to {needed // 10**6 + 1}MB or more.")
+
+
+class Pool:
+    """Batches of randomly cropped, flipped and transposed patches.
+
+    A set that fits is decoded once. A larger one is cut into chunks that pass through a ring of slots:
+    every few steps the oldest leaves, and the one decoded in the background joins. What the pool holds
+    depends on the step and never on timing, so `batch` is a pure function of its step.
+    """
+
+    def __init__(self, images: ImageSet, data: Data, colours: int, steps: int, seed: int, device: torch.device) -> None:
+        check_pool(images, data, colours)
+        self._data, self._colours, self._seed, self._device = data, colours, seed, device
+        areas = [entry.area for entry in images.entries]
+        capacity = data.pool // colours
+        self._slot_area = sum(areas) if sum(areas) <= capacity else max(capacity // _SLOTS, max(areas))
+        self._chunks = _cut(images, self._slot_area)
+        self._slots = 1 if len(self._chunks) == 1 else capacity // self._slot_area
+        self._window = max(self._slots - 1, 1)
+
+        # Within the limits on reuse, the run passes through the whole set at least once.
+        least, most = (reuse * self._slot_area / (data.batch * data.patch**2) for reuse in _REUSE)
+        one_pass = steps / (len(self._chunks) - self._window + 1)
+        self._steps_per_turn = max(int(min(max(one_pass, least), most)), 1)
+
+        size = self._slots * self._slot_area * colours
+        fits = device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] // 2
+        self._pixels = torch.empty(size, dtype=torch.uint8, device=device if fits else "cpu")
+        self._loader = ThreadPoolExecutor(1)
+        self._loads: dict[int, Future[np.ndarray]] = {}
+        self._turn = -1
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._loader.shutdown(cancel_futures=True)
+
+    def batch(self, step: int) -> Tensor:
+        """The patches of one step over all workers: float (B, C, P, P) in [0, 1], channels-last."""
+        turn = step // self._steps_per_turn if self._slots > 1 else 0
+        if turn != self._turn:
+            self._advance(turn)
+        plan = _upload(torch.from_numpy(self._draw(step)), self._pixels.device)[:, None, None]
+        side = torch.arange(self._data.patch, device=self._pixels.device)
+        offsets = plan[..., 0:1] * side[:, None, None] + plan[..., 1:2] * side[:, None] + plan[..., 2:]
+        patches = self._pixels.index_select(0, offsets.flatten()).view(offsets.shape)
+        return _upload(patches, self._device).permute(0, 3, 1, 2) / 255
+
+    def _draw(self, step: int) -> np.ndarray:
+        """Per patch: its stride down, its stride across, and each channel's first byte in the pool."""
+        random = np.random.default_rng([self._seed, 0, step])
+        count, patch, colours = self._data.batch, self._data.patch, self._colours
+        chosen = np.searchsorted(self._cumulative, random.integers(self._cumulative[-1], size=count), "right")
+        start, height, width = self._table[chosen].T
+        corner = start + random.integers(height - patch + 1) * width + random.integers(width - patch + 1)
+        strides = np.stack([width, np.ones_like(width)], axis=1)
+        flipped = random.random((count, 2)) < 0.5
+        corner += (strides * flipped).sum(axis=1) * (patch - 1)
+        strides = random.permuted(np.where(flipped, -strides, strides), axis=1)
+        channels = np.tile(np.arange(colours), (count, 1))
+        if self._data.shuffle_colours:
+            channels = random.permuted(channels, axis=1)
+        return np.hstack([strides * colours, corner[:, None] * colours + channels])
+
+    def _advance(self, turn: int) -> None:
+        """Draws from the chunks at positions `turn` onwards, and starts on the one after them."""
+        self._loads = {
+            position: self._loads.get(position) or self._loader.submit(self._load, position)
+            for position in range(turn, turn + self._slots)
+        }
+        self._table = np.concatenate([self._loads[turn + index].result() for index in range(self._window)])
+        self._cumulative = np.cumsum(self._table[:, 1] * self._table[:, 2])
+        self._turn = turn
+
+    def _load(self, position: int) -> np.ndarray:
+        """Fills a slot. Returns each image's first pixel in the pool, height and width."""
+        epoch, index = divmod(position, len(self._chunks))
+        chunk = self._chunks[np.random.default_rng([self._seed, 1, epoch]).permutation(len(self._chunks))[index]]
+        areas = np.array([entry.area for entry in chunk.entries])
+        starts = position % self._slots * self._slot_area + np.cumsum(areas) - areas
+        places = dict(zip(chunk.entries, starts.tolist(), strict=True))
+
+        def place(image: tuple[Entry, bytes]) -> None:
+            entry, content = image
+            pixels = torch.from_numpy(decode(content, entry.name).eight_bit(self._colours).reshape(-1))
+            self._pixels.narrow(0, places[entry] * self._colours, entry.area * self._colours).copy_(pixels)
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as decoders:
+            for images in chunk.by_shard():
+                list(decoders.map(place, images))
+        return np.array([(start, entry.height, entry.width) for entry, start in places.items()])
+
+
+def _cut(images: ImageSet, area: int) -> list[ImageSet]:
+    """Runs of neighbouring images with at most `area` pixels each."""
+    chunks: list[list[Entry]] = []
+    room = 0
+    for entry in images.entries:
+        if entry.area > room:
+            chunks.append([])
+            room = area
+        chunks[-1].append(entry)
+        room -= entry.area
+    return list(map(images.subset, chunks))
+
+
+def _upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Only a copy from pinned memory leaves the host free to run ahead of a GPU."""
+    if tensor.is_cpu and device.type == "cuda":
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=device.type == "cuda")
