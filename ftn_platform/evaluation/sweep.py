@@ -1,0 +1,107 @@
+"""The α-sweep: a dial's metrics over levels × α, and what follows from them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from ftn_platform.errors import JobError
+from ftn_platform.evaluation.bench import Bench, Point
+from ftn_platform.inference import Calibration, Dial
+
+# In units of the score. Smaller dips are noise, as on a dial that has barely moved.
+_COLLAPSE_MARGIN = 0.01
+
+
+def evenly_spaced(count: int) -> list[float]:
+    """`count` values from 0 to 1."""
+    return [round(index / (count - 1), 9) for index in range(count)]
+
+
+@dataclass(frozen=True)
+class LevelReport:
+    level: float
+    alpha: float
+    """What `Dial.alpha_for` gives for the level."""
+    metrics: dict[str, float]
+    best_alpha: float
+    """The best α on these very images, as in the paper's grid search."""
+    best_metrics: dict[str, float]
+    curve: dict[float, dict[str, float]]
+    """The metrics at each α of the grid."""
+
+    def as_json(self) -> dict[str, Any]:
+        best = {f"best_{name}": value for name, value in self.best_metrics.items()}
+        curve = [{"alpha": alpha, **metrics} for alpha, metrics in self.curve.items()]
+        head = {"level": self.level, "alpha": self.alpha}
+        return {**head, **self.metrics, "best_alpha": self.best_alpha, **best, "curve": curve}
+
+
+@dataclass(frozen=True)
+class Report:
+    levels: list[LevelReport]
+    collapsed: bool
+    """At some inner level, the α meant for it scores worse than both ends do."""
+    images: int
+
+    @property
+    def score(self) -> float:
+        """The whole-path score: the mean over the levels, each at its calibrated α."""
+        return fmean(level.metrics["score"] for level in self.levels)
+
+    def as_json(self) -> dict[str, Any]:
+        levels = [level.as_json() for level in self.levels]
+        return {"score": self.score, "collapsed": self.collapsed, "images": self.images, "levels": levels}
+
+
+class AlphaSweep:
+    """Measures a dial whose weights no longer change. No point is measured twice."""
+
+    def __init__(self, dial: Dial, bench: Bench, alphas: int) -> None:
+        self._dial, self._bench = dial, bench
+        self._grid = evenly_spaced(alphas)
+        self._table: dict[Point, dict[str, float]] = {}
+
+    def measure(self, points: Iterable[Point]) -> dict[Point, dict[str, float]]:
+        points = list(points)
+        if missing := set(points) - self._table.keys():
+            networks = {alpha: self._dial.fold(alpha) for alpha in {point.alpha for point in missing}}
+            self._table |= self._bench.measure(networks, missing)
+        if not all(math.isfinite(self._table[point]["score"]) for point in points):
+            raise JobError("The model's output is not finite. Train it with a lower learning rate.")
+        return {point: self._table[point] for point in points}
+
+    def calibrate(self, count: int) -> Calibration:
+        """Finds the best α for `count` evenly spaced levels. The ends stay at 0 and 1, and α never falls."""
+        levels = [self._bench.task.level_at(share) for share in evenly_spaced(count)]
+        table = self.measure(Point(level, alpha) for level in levels[1:-1] for alpha in self._grid)
+        peaks = [_peak([table[Point(level, alpha)]["score"] for alpha in self._grid]) for level in levels[1:-1]]
+        return Calibration(levels=tuple(levels), alphas=tuple(np.maximum.accumulate([0.0, *peaks, 1.0])))
+
+    def report(self, calibration: Calibration, levels: Sequence[float] | None = None) -> Report:
+        """The sweep at `levels`, by default the calibrated ones."""
+        chosen = {level: calibration.alpha_for(level) for level in levels or calibration.levels}
+        meant = {level: self._bench.task.nominal_alpha(level) for level in chosen}
+        tried = {level: sorted({*self._grid, chosen[level], meant[level]}) for level in chosen}
+        table = self.measure(Point(level, alpha) for level, alphas in tried.items() for alpha in alphas)
+        reports, collapsed = [], False
+        for level, alpha in chosen.items():
+            row = {option: table[Point(level, option)] for option in tried[level]}
+            best = max(row, key=lambda option: row[option]["score"])
+            curve = {option: row[option] for option in self._grid}
+            reports.append(LevelReport(level, alpha, row[alpha], best, row[best], curve))
+            collapsed |= row[meant[level]]["score"] < min(row[0]["score"], row[1]["score"]) - _COLLAPSE_MARGIN
+        return Report(reports, collapsed, len(self._bench.images))
+
+
+def _peak(scores: list[float]) -> float:
+    """Where in [0, 1] evenly spaced `scores` peak, by a parabola through the best and its neighbours."""
+    best = int(np.argmax(scores))
+    shift = 0.0
+    if 0 < best < len(scores) - 1:
+        left, middle, right = scores[best - 1 : best + 2]
+        shift = (right - left) / (2 * (2 * middle - left - right))
+    return round((best + shift) / (len(scores) - 1), 3)

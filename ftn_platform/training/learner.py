@@ -1,0 +1,120 @@
+"""One optimiser step, and the state that steps leave behind."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import torch
+from torch import Tensor, nn
+
+from ftn_platform.config import Phase, Pipeline
+from ftn_platform.inference import Dial
+from ftn_platform.training.schedules import ema_decay, learning_rate_share
+from ftn_platform.training.workers import Workers
+
+
+class Objective(nn.Module):
+    """The model and its loss as the one module that is compiled and synchronised."""
+
+    def __init__(self, model: nn.Module, criterion: nn.Module, precision: torch.dtype) -> None:
+        super().__init__()
+        self.model, self.criterion, self.precision = model, criterion, precision
+
+    def forward(self, degraded: Tensor, clean: Tensor, alpha: Tensor, level: Tensor) -> dict[str, Tensor]:
+        model = self.model
+        with torch.autocast(clean.device.type, self.precision, enabled=self.precision != torch.float32):
+            # Calling the dial itself would check α's range, which waits for the device.
+            output = model.adapter(model.network, degraded, alpha) if isinstance(model, Dial) else model(degraded)
+            return self.criterion(output.float(), clean, level)
+
+
+class Learner:
+    """Trains what is not frozen in a model. Nothing in `step` waits for the device."""
+
+    def __init__(
+        self, model: nn.Module, criterion: nn.Module, pipeline: Pipeline, phase: Phase, workers: Workers
+    ) -> None:
+        assert phase.learning_rate is not None
+        self._phase, self._workers, self._passes = phase, workers, pipeline.training.accumulation
+        self.peak_rate = phase.learning_rate
+        device, precision = workers.device, workers.precision(pipeline)
+        self._objective = Objective(model, criterion, precision).train()
+        self._objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+        # A CUDA graph reuses its gradient buffers, so it cannot accumulate over passes.
+        self._graphed = workers.compiles(pipeline) and device.type == "cuda" and self._passes == 1
+        if workers.compiles(pipeline):
+            torch.compiler.reset()  # Earlier jobs in this process count against the limit on recompiling.
+            self._objective.compile(dynamic=False, mode="reduce-overhead" if self._graphed else None)
+        self._synchronised = workers.accelerator.prepare_model(self._objective)
+
+        self._learned = {name: weight for name, weight in self._objective.named_parameters() if weight.requires_grad}
+        self._average = {name: weight.detach().clone() for name, weight in self._learned.items()}
+        self._trained: list[Tensor] = [self._learned[name] for name in self._average]
+        self._optimiser = torch.optim.Adam(self._trained, self.peak_rate, betas=(0.9, 0.99), fused=True)
+        self._scaler = torch.amp.GradScaler(device.type, enabled=precision == torch.float16)
+        # As tensors, these can change without recompiling the step.
+        self._alpha, self._level = torch.zeros((), device=device), torch.zeros((), device=device)
+
+    def step(self, step: int, degraded: Tensor, clean: Tensor, alpha: float, level: float) -> dict[str, Tensor]:
+        """Learns from this worker's share of a batch, and returns the losses on it."""
+        self._alpha.fill_(alpha)
+        self._level.fill_(level)
+        self._optimiser.zero_grad()
+        if self._graphed:
+            torch.compiler.cudagraph_mark_step_begin()
+        totals: dict[str, Tensor] = {}
+        for index, pair in enumerate(zip(degraded.chunk(self._passes), clean.chunk(self._passes), strict=True)):
+            last = index == self._passes - 1
+            with nullcontext() if last else self._workers.accelerator.no_sync(self._synchronised):
+                losses = self._synchronised(*pair, self._alpha, self._level)
+                totals = {name: totals.get(name, 0) + loss.detach() / self._passes for name, loss in losses.items()}
+                self._scaler.scale(losses["loss"] / self._passes).backward()
+
+        self._scaler.unscale_(self._optimiser)
+        for group in self._optimiser.param_groups:
+            group["lr"] = self.peak_rate * learning_rate_share(self._phase, step)
+            if self._phase.clip_norm:
+                nn.utils.clip_grad_norm_(group["params"], self._phase.clip_norm, foreach=True)
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+        with torch.no_grad():
+            torch._foreach_lerp_(list(self._average.values()), self._trained, 1 - ema_decay(self._phase, step))
+        return totals
+
+    @torch.no_grad()
+    def adopt_average(self) -> None:
+        torch._foreach_copy_(self._trained, list(self._average.values()))
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Inside, the model has the averaged weights and is in evaluation mode."""
+        live = [parameter.detach().clone() for parameter in self._trained]
+        self.adopt_average()
+        self._objective.eval()
+        yield
+        self._objective.train()
+        with torch.no_grad():
+            torch._foreach_copy_(self._trained, live)
+
+    def state(self) -> dict[str, Tensor]:
+        """All that the next step depends on, by name."""
+        state = {f"scaler/{name}": torch.tensor(value) for name, value in self._scaler.state_dict().items()}
+        for name, weight in self._learned.items():
+            state[f"weights/{name}"] = weight
+            state |= {f"adam.{kind}/{name}": moment for kind, moment in self._optimiser.state[weight].items()}
+        return state | {f"average/{name}": mean for name, mean in self._average.items()}
+
+    @torch.no_grad()
+    def restore(self, state: dict[str, Tensor]) -> None:
+        for name, weight in self._learned.items():
+            weight.copy_(state[f"weights/{name}"])
+            if f"adam.step/{name}" in state:
+                # The fused kernel needs the moments in their weight's memory layout.
+                self._optimiser.state[weight] = {
+                    kind: torch.empty_like(weight).copy_(state[f"adam.{kind}/{name}"])
+                    for kind in ("exp_avg", "exp_avg_sq")
+                } | {"step": state[f"adam.step/{name}"].to(weight.device)}
+        for name, mean in self._average.items():
+            mean.copy_(state[f"average/{name}"])
+        if self._scaler.is_enabled() and "scaler/scale" in state:
+            self._scaler.load_state_dict({name: state[f"scaler/{name}"].item() for name in self._scaler.state_dict()})

@@ -1,0 +1,116 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+from upath import UPath
+
+from ftn_platform import storage
+from ftn_platform.config import Pipeline
+from ftn_platform.data import ImageSet, Pool
+from ftn_platform.errors import JobError
+from ftn_platform.inference import Dial
+from ftn_platform.networks import traits
+from ftn_platform.tasks import Task
+from ftn_platform.training.checkpoints import Checkpoints
+from ftn_platform.training.learner import Learner
+from ftn_platform.training.schedules import alpha_at, learning_rate_share
+from ftn_platform.training.workers import Workers
+
+_PROGRESS_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    """Steps done."""
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Checkpointed:
+    path: UPath
+
+
+def train(
+    model: nn.Module,
+    task: Task,
+    images: ImageSet,
+    pipeline: Pipeline,
+    workers: Workers,
+    validate: Callable[[], dict[str, float]] = dict,
+    report: Callable[[Progress | Checkpointed], None] = lambda event: None,
+    checkpoints: Checkpoints | None = None,
+) -> None:
+    """Trains a plain network at the task's first level (phase 1), or a `Dial`'s adapter (phase 2).
+
+    Every worker calls this with equal arguments, and ends with the same averaged weights in `model`, on
+    its device. Only the main worker reports and writes checkpoints; the newest one is resumed.
+    """
+    adapting = isinstance(model, Dial)
+    phase = pipeline.adaptation if adapting else pipeline.base
+    colours = (model.traits if isinstance(model, Dial) else traits(model)).colours
+    learner = Learner(model, task.criterion(), pipeline, phase, workers)
+    first = 0
+    if checkpoints and (saved := checkpoints.latest()):
+        first, state = saved
+        learner.restore(state)
+
+    seed = int(storage.fingerprint([pipeline.seed, adapting])[:12], 16)
+    generator = torch.Generator(workers.device)
+    log_every = min(max(phase.steps // 100, 1), 500)
+    validations = pipeline.training.validations
+    validation_steps = {math.ceil(phase.steps * (index + 1) / validations) for index in range(validations)}
+    losses: list[dict[str, Tensor]] = []
+    reported = checkpointed = time.monotonic()
+
+    with Pool(images, pipeline.data, colours, phase.steps, seed, workers.device) as pool:
+        for step in range(first, phase.steps):
+            alpha = alpha_at(pipeline.adaptation.schedule, pipeline.seed, step) if adapting else 0.0
+            level = task.level_at(alpha)
+            # Each worker builds the whole batch and takes its share, so their number changes no result.
+            clean = pool.batch(step)
+            degraded = task.degrade(clean, level, generator.manual_seed(seed + step))
+            mine = [batch.chunk(workers.count)[workers.rank] for batch in (degraded, clean)]
+            losses.append(learner.step(step, mine[0], mine[1], alpha, level))
+
+            done, metrics = step + 1, {}
+            if done % log_every == 0 or done in validation_steps or done == phase.steps:
+                metrics = _mean_losses(losses, workers, done)
+                metrics["learning_rate"] = learner.peak_rate * learning_rate_share(phase, step)
+                losses.clear()
+            if done in validation_steps:
+                with learner.averaged():
+                    metrics |= validate()
+            if not workers.is_main:
+                continue
+            now = time.monotonic()
+            if metrics or now - reported >= _PROGRESS_SECONDS:
+                report(Progress(done, metrics))
+                reported = now
+            if checkpoints and (now - checkpointed >= pipeline.training.checkpoint_seconds or done == phase.steps):
+                state = learner.state()
+                if not all(tensor.isfinite().all() for tensor in state.values()):
+                    raise _diverged(done)
+                report(Checkpointed(checkpoints.save(done, state)))
+                checkpointed = time.monotonic()
+    learner.adopt_average()
+    model.eval()
+    workers.accelerator.free_memory()
+
+
+def _mean_losses(losses: list[dict[str, Tensor]], workers: Workers, step: int) -> dict[str, float]:
+    """Means over the steps and the workers. This is where the host waits for the device."""
+    local = torch.stack([torch.stack([terms[name] for terms in losses]).mean() for name in losses[0]])
+    means = dict(zip(losses[0], workers.accelerator.reduce(local, "mean").tolist(), strict=True))
+    if not math.isfinite(means["loss"]):
+        raise _diverged(step)
+    return means
+
+
+def _diverged(step: int) -> JobError:
+    return JobError(f"Training diverged by step {step}. Lower the phase's learning_rate.")
