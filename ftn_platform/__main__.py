@@ -1,0 +1,3 @@
+from ftn_platform.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,73 @@
+"""The Python interface. Training and MLflow are imported only by the calls that need them."""
+
+import copy
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from ftn_platform import storage
+from ftn_platform.config import Pipeline, override, validate
+from ftn_platform.errors import JobError, UserError
+from ftn_platform.inference import Dial, attach, load_folder
+from ftn_platform.methods import FTN
+from ftn_platform.networks import build_network
+
+__all__ = ["FTN", "Dial", "JobError", "UserError", "adapt", "attach", "build_network", "load"]
+
+Location = str | os.PathLike[str]
+
+
+def load(model: Location, network: nn.Module | None = None) -> Dial:
+    """The model in a saved folder, or at `models:/NAME/VERSION` or `models:/NAME@ALIAS`, on the CPU.
+
+    `network` is needed only if the base is of a class of your own. Its weights are not used.
+    """
+    if not str(model).startswith("models:"):
+        return load_folder(model, network)
+    from ftn_platform.tracking import download_model
+
+    with download_model(str(model)) as folder:
+        return load_folder(folder, network)
+
+
+def adapt(
+    model: Dial,
+    train: Location,
+    levels: tuple[float, float],
+    *,
+    validation: Location | None = None,
+    steps: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Runs phase 2 and calibration in this process, and returns the α-sweep on the validation images.
+
+    `levels` are the level that the base serves and the one to reach. `settings` are further pipeline
+    keys, such as `{"task.clip": False}`. If training fails, `model` stays as it was.
+    """
+    from ftn_platform.data import prepare_splits
+    from ftn_platform.progress import StepBars
+    from ftn_platform.training import Progress, Workers
+    from ftn_platform.workflow import adapt_and_calibrate, resolve
+
+    given = {
+        "method": model.method.model_dump(),
+        "task.levels": levels,
+        "data": {"train": str(train), "validation": validation and str(validation)},
+        "adaptation": {} if steps is None else {"steps": steps},
+    }
+    pipeline = resolve(validate(Pipeline, override({"name": "adapt"}, settings or {}, given)))
+    splits = prepare_splits(pipeline.data, storage.locate(str(pipeline.storage)) / "shards")
+    workers = Workers(pipeline.resources.gpus_per_worker)
+    trained = copy.deepcopy(model)
+    with StepBars() as bars:
+
+        def observe(event: object) -> None:
+            if isinstance(event, Progress):
+                bars.advance(model.method.label, event.step, pipeline.adaptation.steps, event.metrics)
+
+        report = adapt_and_calibrate(trained, pipeline, splits, workers, observe)
+    model.adapter.load_state_dict(trained.adapter.state_dict())
+    model.task, model.calibration = trained.task, trained.calibration
+    return report.as_json()

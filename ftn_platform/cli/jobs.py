@@ -1,0 +1,70 @@
+"""What `ftn sweep` and `ftn train` show while their jobs run, and afterwards."""
+
+import shlex
+from dataclasses import asdict
+from typing import Any
+
+from ftn_platform.cli.reply import Reply, table
+from ftn_platform.progress import StepBars
+from ftn_platform.tasks import TASKS
+from ftn_platform.training import Progress
+from ftn_platform.workflow import (
+    Event,
+    Execute,
+    Failed,
+    Finished,
+    Job,
+    Outcome,
+    Plan,
+    Started,
+    Tracker,
+    run_sweep,
+)
+
+
+def run_and_rank(plan: Plan, execute: Execute, tracker: Tracker) -> Reply:
+    with StepBars() as bars:
+
+        def watch(job: Job, event: Event) -> None:
+            match event:
+                case Started(device):
+                    bars.say(job.name, f"{job.steps} steps on {device}")
+                case Progress(step, metrics):
+                    bars.advance(job.name, step, job.steps, metrics)
+                case Finished(reused):
+                    score = job.result()["validation"]["score"]
+                    bars.say(job.name, f"{'reused' if reused else 'done'}, validation score {score:.2f}")
+                case Failed(reason):
+                    bars.say(job.name, f"failed. {reason}")
+
+        outcome = run_sweep(plan, execute, tracker, watch)
+    parts = _ranking(plan, outcome) if outcome.models else []
+    if outcome.failures:
+        parts.append(f"Failed: {', '.join(outcome.failures)}. The same command again tries only those.")
+    return Reply(asdict(outcome), parts, failed=bool(outcome.failures))
+
+
+def _ranking(plan: Plan, outcome: Outcome) -> list[Any]:
+    pipeline, best = plan.adaptations[0].pipeline, outcome.models[0]
+    task = TASKS.resolve(pipeline.task)
+    split = "test" if all("test" in model for model in outcome.models) else "validation"
+    levels = [f"{row['level']:g}" for row in best[split]["levels"]]
+    rows = [
+        [
+            model["variant"] + (" (collapsed)" if model["collapsed"] else ""),
+            model["schedule"],
+            f"{model['score']:.2f}",
+            *(f"{row[task.headline]:.2f}" for row in model[split]["levels"]),
+            model["uri"],
+        ]
+        for model in outcome.models
+    ]
+    uri, middle = shlex.quote(best["uri"]), f"{task.level_at(0.5):g}"
+    return [
+        f"\nRanked by whole-path score on the validation images. Under each level: {split} {task.headline}.",
+        table(["variant", "schedule", "score", *levels, "model"], rows, text=("variant", "schedule", "model")),
+        "Next:",
+        f"  ftn apply {uri} PHOTO.png --level {middle} -o out.png",
+        f"  ftn evaluate {uri} {shlex.quote(pipeline.data.test or 'CLEAN_PHOTOS')}",
+        *(["  ftn ui"] if outcome.run_id else []),
+    ]

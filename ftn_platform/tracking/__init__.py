@@ -1,0 +1,14 @@
+"""MLflow: runs, the model registry and the UI."""
+
+import os
+
+# MLflow reads these when it is imported.
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+
+from ftn_platform.tracking.registry import download_model
+from ftn_platform.tracking.store import tracking_uri, ui_command
+from ftn_platform.tracking.tracker import MlflowTracker
+
+__all__ = ["MlflowTracker", "download_model", "tracking_uri", "ui_command"]

@@ -1,0 +1,27 @@
+"""What a running job tells the process that launched it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ftn_platform.training import Checkpointed, Progress
+
+
+@dataclass(frozen=True)
+class Started:
+    device: str
+
+
+@dataclass(frozen=True)
+class Finished:
+    reused: bool = False
+    """An earlier command had done the job."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    reason: str
+
+
+Event = Started | Progress | Checkpointed | Finished | Failed
+Emit = Callable[[str, Event], None]
+"""Takes a job's key and its event."""

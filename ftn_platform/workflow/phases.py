@@ -1,0 +1,75 @@
+"""The two phases, each with its validation."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from ftn_platform.config import Pipeline
+from ftn_platform.data import Splits
+from ftn_platform.evaluation import AlphaSweep, Bench, Point, Report, evenly_spaced
+from ftn_platform.inference import Dial
+from ftn_platform.networks import NETWORKS, Traits
+from ftn_platform.tasks import TASKS
+from ftn_platform.training import Checkpointed, Checkpoints, Progress, Workers, train
+
+Observe = Callable[[Progress | Checkpointed], None]
+
+
+def benches(pipeline: Pipeline, splits: Splits, traits: Traits, workers: Workers) -> dict[str, Bench]:
+    """The `validation` bench, and the `test` one if there are test images.
+
+    Their noise does not follow the pipeline's seed, so that all runs are scored on the same inputs.
+    """
+    options = pipeline.evaluation
+    few = splits.validation.subset(splits.validation.entries[: options.validation_images])
+    task = TASKS.resolve(pipeline.task)
+    validation = Bench(task, few, traits, workers.device, crop=options.validation_crop, gather=workers.map)
+    test = {"test": replace(validation, images=splits.test, crop=None)} if splits.test else {}
+    return {"validation": validation, **test}
+
+
+def measure_base(network: nn.Module, bench: Bench) -> dict[str, float]:
+    point = Point(bench.task.levels[0], 0.0)
+    return bench.measure({0.0: network}, [point])[point]
+
+
+def train_base(
+    pipeline: Pipeline, splits: Splits, workers: Workers, observe: Observe, checkpoints: Checkpoints
+) -> nn.Module:
+    """Phase 1: a new network, trained at the task's first level."""
+    architecture = NETWORKS.resolve(pipeline.network)
+    torch.manual_seed(pipeline.seed)
+    network = architecture.build()
+    bench = benches(pipeline, splits, architecture.traits, workers)["validation"]
+
+    def validate() -> dict[str, float]:
+        return {f"progress/{name}": value for name, value in measure_base(network, bench).items()}
+
+    train(network, bench.task, splits.train, pipeline, workers, validate, observe, checkpoints)
+    return network
+
+
+def adapt_and_calibrate(
+    dial: Dial,
+    pipeline: Pipeline,
+    splits: Splits,
+    workers: Workers,
+    observe: Observe,
+    checkpoints: Checkpoints | None = None,
+) -> Report:
+    """Phase 2. Gives `dial` its task and calibration, and returns its α-sweep on the validation images."""
+    bench = benches(pipeline, splits, dial.traits, workers)["validation"]
+    options = pipeline.evaluation
+    path = [Point(bench.task.level_at(alpha), alpha) for alpha in evenly_spaced(options.levels)]
+
+    def validate() -> dict[str, float]:
+        table = AlphaSweep(dial, bench, options.alphas).measure(path)
+        scores = {f"progress/score_{point.level:g}": metrics["score"] for point, metrics in table.items()}
+        return scores | {"progress/score": sum(scores.values()) / len(scores)}
+
+    train(dial, bench.task, splits.train, pipeline, workers, validate, observe, checkpoints)
+    sweep = AlphaSweep(dial, bench, options.alphas)
+    dial.task, dial.calibration = bench.task, sweep.calibrate(options.levels)
+    return sweep.report(dial.calibration)

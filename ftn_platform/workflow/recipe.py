@@ -1,0 +1,46 @@
+"""Checking a pipeline against the registries, and filling in what it leaves to them."""
+
+from ftn_platform import storage
+from ftn_platform.config import Choice, Pipeline
+from ftn_platform.data import check_source
+from ftn_platform.errors import UserError
+from ftn_platform.methods import METHODS
+from ftn_platform.networks import NETWORKS
+from ftn_platform.tasks import TASKS
+
+
+def resolve(pipeline: Pipeline) -> Pipeline:
+    """`pipeline` with every default spelt out. It reads no image, so a mistake is reported at once."""
+    task = TASKS.resolve(pipeline.task)
+    network = NETWORKS.resolve(pipeline.network)
+    method = METHODS.resolve(pipeline.method)
+    data, base, adaptation = pipeline.data, pipeline.base, pipeline.adaptation
+
+    workers, passes = pipeline.resources.workers, pipeline.training.accumulation
+    if data.batch % (workers * passes):
+        raise UserError(
+            f"data.batch is {data.batch}, which does not divide among resources.workers={workers} "
+            f"and training.accumulation={passes}. Make it a multiple of {workers * passes}."
+        )
+    for key in ("train", "validation", "test"):
+        try:
+            if location := getattr(data, key):
+                check_source(location)
+        except UserError as error:
+            raise UserError(f"data.{key}: {error}") from None
+
+    return pipeline.model_copy(
+        update={
+            "storage": str(storage.locate(pipeline.storage or storage.home())),
+            "task": Choice(**task.model_dump(mode="json")),
+            "network": Choice(**network.model_dump(mode="json")),
+            "method": Choice(**method.model_dump(mode="json")),
+            "base": base.model_copy(update={"learning_rate": base.learning_rate or network.learning_rate}),
+            "adaptation": adaptation.model_copy(
+                update={
+                    "learning_rate": adaptation.learning_rate or method.learning_rate,
+                    "schedule": adaptation.schedule or task.schedule,
+                }
+            ),
+        }
+    )

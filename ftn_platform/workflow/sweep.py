@@ -1,0 +1,78 @@
+"""A whole sweep: the bases, then the adaptations, then the ranking."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from ftn_platform import storage
+from ftn_platform.workflow.events import Emit, Event, Failed, Finished
+from ftn_platform.workflow.journal import Journal
+from ftn_platform.workflow.plan import Job, Plan
+from ftn_platform.workflow.tracker import Tracker
+
+Execute = Callable[[Sequence[Job], Emit], None]
+"""Runs jobs that do not depend on each other. Each ends with a `Finished` or a `Failed` event."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    run_id: str
+    models: list[dict[str, Any]]
+    """Best first: by whole-path validation score, with collapsed dials last."""
+    failures: dict[str, str]
+    """Reasons, by job name."""
+
+
+def run_sweep(plan: Plan, execute: Execute, tracker: Tracker, watch: Callable[[Job, Event], None]) -> Outcome:
+    """Does what is left of `plan`. One job's failure stops only the jobs that need it."""
+    jobs = {job.key: job for job in plan.jobs}
+    journal = Journal(plan, tracker)
+
+    def emit(key: str, event: Event) -> None:
+        journal.record(jobs[key], event)
+        watch(jobs[key], event)
+
+    try:
+        for stage in (plan.bases, plan.adaptations):
+            _run_stage(stage, execute, emit)
+    except BaseException as error:
+        journal.close("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
+        raise
+    models = [_model(job, journal) for job in plan.adaptations if job.key in journal.addresses]
+    models.sort(key=lambda model: (model["collapsed"], -model["score"]))
+    journal.conclude(models)
+    failures = {jobs[key].name: reason for key, reason in journal.failures.items()}
+    return Outcome(plan.name, journal.parent, models, failures)
+
+
+def _run_stage(stage: Sequence[Job], execute: Execute, emit: Emit) -> None:
+    with ExitStack() as locks:
+        # Another sweep that shares a job waits here and then reuses it. One order prevents deadlock.
+        for folder in sorted({job.checkpoints for job in stage}, key=str):
+            locks.enter_context(storage.lock(folder))
+        pending = []
+        for job in stage:
+            if job.done:
+                emit(job.key, Finished(reused=True))
+            elif job.base and not job.base.done:
+                emit(job.key, Failed("Its base failed."))
+            else:
+                pending.append(job)
+        if pending:
+            execute(pending, emit)
+
+
+def _model(job: Job, journal: Journal) -> dict[str, Any]:
+    result = job.result()
+    return {
+        "uri": journal.addresses[job.key],
+        "variant": job.name,
+        "score": result["validation"]["score"],
+        "collapsed": result["validation"]["collapsed"],
+        "schedule": job.pipeline.adaptation.schedule,
+        "folder": str(job.folder / "model"),
+        "run_id": journal.runs[job.key],
+        **result,
+    }

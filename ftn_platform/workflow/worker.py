@@ -1,0 +1,81 @@
+"""Running one job on its workers, and leaving its result in storage."""
+
+import time
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from ftn_platform import storage
+from ftn_platform.errors import JobError, UserError
+from ftn_platform.evaluation import AlphaSweep, figures
+from ftn_platform.inference import attach, read_weights, write_weights
+from ftn_platform.methods import METHODS
+from ftn_platform.networks import NETWORKS, traits
+from ftn_platform.training import Checkpoints, Workers
+from ftn_platform.workflow.events import Emit, Failed, Finished, Started
+from ftn_platform.workflow.phases import Observe, adapt_and_calibrate, benches, measure_base, train_base
+from ftn_platform.workflow.plan import Job
+
+_BASE_WEIGHTS = "network.safetensors"
+_PICTURE_SIDE = 192
+
+
+def run_job(job: Job, workers: Workers, emit: Emit) -> None:
+    """Every worker calls this; the main one emits and writes. A failure with a known cause is an event."""
+    tell = partial(emit, job.key) if workers.is_main else lambda event: None
+    precision = str(workers.precision(job.pipeline)).removeprefix("torch.")
+    compiled = ", compiled" if workers.compiles(job.pipeline) else ""
+    tell(Started(f"{workers.count} × {workers.device.type}, {precision}{compiled}"))
+    start = time.monotonic()
+    try:
+        result = _adaptation(job, job.base, workers, tell) if job.base else _base(job, workers, tell)
+    except (JobError, UserError) as error:
+        tell(Failed(str(error)))
+        return
+    if workers.is_main:
+        job.finish({**result, "seconds": round(time.monotonic() - start, 1)})
+    workers.accelerator.wait_for_everyone()
+    tell(Finished())
+
+
+def _base(job: Job, workers: Workers, observe: Observe) -> dict[str, Any]:
+    network = train_base(job.pipeline, job.splits, workers, observe, Checkpoints(job.checkpoints))
+    reports = {}
+    for name, bench in benches(job.pipeline, job.splits, traits(network), workers).items():
+        metrics = measure_base(network, bench)
+        reports[name] = {"score": metrics["score"], "levels": [{"level": bench.task.levels[0], **metrics}]}
+    if workers.is_main:
+        write_weights(job.folder / _BASE_WEIGHTS, network.state_dict())
+    return {**reports, "parameters": _count(network)}
+
+
+def _adaptation(job: Job, base: Job, workers: Workers, observe: Observe) -> dict[str, Any]:
+    pipeline = job.pipeline
+    torch.manual_seed(pipeline.seed)
+    network = NETWORKS.resolve(pipeline.network).build()
+    network.load_state_dict(read_weights(base.folder / _BASE_WEIGHTS))
+    dial = attach(network, METHODS.resolve(pipeline.method))
+    validation = adapt_and_calibrate(dial, pipeline, job.splits, workers, observe, Checkpoints(job.checkpoints))
+    assert dial.calibration is not None
+
+    bench = benches(pipeline, job.splits, dial.traits, workers)
+    reports = {"validation": validation}
+    if "test" in bench:
+        reports["test"] = AlphaSweep(dial, bench["test"], pipeline.evaluation.alphas).report(dial.calibration)
+    if workers.is_main:
+        dial.save(job.folder / "model")
+        task = bench["validation"].task
+        pictures = {f"curves-{name}": figures.curves(report, task.headline) for name, report in reports.items()}
+        detail = replace(bench["validation"], crop=_PICTURE_SIDE)
+        pictures["samples"] = figures.strips(dial, detail, [task.level_at(alpha) for alpha in (0, 0.5, 1)])
+        for name, content in pictures.items():
+            storage.write_atomically(job.folder / "pictures" / f"{name}.png", content)
+    counts = {"parameters": _count(dial), "adapter_parameters": _count(dial.adapter)}
+    return {name: report.as_json() for name, report in reports.items()} | counts
+
+
+def _count(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())

@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from skimage.metrics import peak_signal_noise_ratio
+
+from ftn_platform.evaluation import Bench
+from ftn_platform.images import to_pixels
+
+
+@pytest.fixture(autouse=True)
+def saved(workspace, dial):
+    dial.save("dial")
+
+
+def test_evaluate_agrees_with_apply_on_the_same_noisy_files(cli, dial, photos, shard):
+    (row,) = cli("evaluate", "dial", photos / "test", "--levels", "35", "--json").json["levels"]
+    assert (row["level"], row["alpha"]) == (35, 0.3)
+    assert row["best_psnr"] >= row["psnr"]
+
+    bench = Bench(dial.task, shard(photos / "test"), dial.traits, torch.device("cpu"))
+    Path("noisy").mkdir()
+    for entry, content in bench.images:
+        Image.fromarray(to_pixels(bench.degraded(bench.clean(entry, content), entry, 35))).save(f"noisy/{entry.name}")
+    assert cli("apply", "dial", "noisy", "-o", "out", "--level", "35").status == 0
+    scores = [
+        peak_signal_noise_ratio(np.asarray(Image.open(photos / "test" / path.name)), np.asarray(Image.open(path)))
+        for path in Path("out").iterdir()
+    ]
+    assert np.mean(scores) == pytest.approx(row["psnr"], abs=1e-3)
+
+
+def test_the_models_own_task_applies_unless_overridden(cli, photos):
+    own = cli("evaluate", "dial", photos / "test", "--json").json
+    other = cli("evaluate", "dial", photos / "test", "--json", "task.clip=false").json
+    assert [row["level"] for row in own["levels"]] == [20, 50, 80]
+    assert (own["task"]["clip"], other["task"]["clip"]) == (True, False)
+    assert own["score"] != other["score"]
+
+
+def test_shards_score_as_their_folder_does(cli, photos):
+    cli("shards", photos / "test", "shards")
+    assert cli("evaluate", "dial", "shards").out == cli("evaluate", "dial", photos / "test").out != ""

@@ -1,0 +1,33 @@
+import shlex
+import shutil
+
+import pytest
+
+import ftn_platform as ftn
+
+
+def test_the_commands_that_follow_the_table_work(cli, tiny, photos):
+    answer = cli("train", "quickstart", *tiny, "name=my dial")
+    assert "models:/my dial/1" in answer.out
+    shutil.copy(photos / "test" / "0.png", "PHOTO.png")
+    apply, evaluate, ui = (shlex.split(line) for line in answer.out.partition("Next:\n")[2].splitlines())
+    assert (cli(*apply[1:]).status, cli(*evaluate[1:]).status, ui) == (0, 0, ["ftn", "ui"])
+
+
+def test_untracked_training_needs_neither_ray_nor_mlflow(python, tiny):
+    code = "import sys; sys.modules.update(ray=None, mlflow=None); import ftn_platform.__main__"
+    (model,) = python("-c", code, "train", "quickstart", *tiny, "--untracked", "--json").json["models"]
+    assert ftn.load(model["uri"]).calibration.levels == (20, 50, 80)
+
+
+@pytest.mark.parametrize("launcher", ["own", "accelerate"])
+def test_two_launched_workers_register_one_model(python, tiny, launcher):
+    command = ["-m", "ftn_platform", "train", "quickstart", *tiny, "resources.gpus_per_worker=0", "--json"]
+    if launcher == "own":
+        answer = python(*command, "resources.workers=2")
+    else:
+        # With --multi_gpu, Accelerate starts the processes itself, whatever device they then use.
+        options = ["--multi_gpu", "--num_processes=2", "--main_process_port=0", "--mixed_precision=bf16"]
+        answer = python("-m", "accelerate.commands.launch", *options, *command)
+    assert [model["uri"] for model in answer.json["models"]] == ["models:/quickstart/1"]
+    assert answer.err.count("on 2 × cpu") == 2

@@ -1,0 +1,141 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+from PIL import Image
+
+import ftn_platform as ftn
+from ftn_platform import storage
+from ftn_platform.cli import main
+from ftn_platform.config import load_pipeline, parse_overrides
+from ftn_platform.data import shard_once
+from ftn_platform.inference import Calibration
+from ftn_platform.tasks import Denoise
+from ftn_platform.workflow import resolve
+
+settings.register_profile(
+    "quick", max_examples=25, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+torch.set_num_threads(1)  # pytest-xdist uses the other cores.
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    """Each test has its own working directory and workspace, and reaches no service of the user's."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FTN_HOME", str(tmp_path / "work space"))
+    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+        monkeypatch.delenv(name, raising=False)
+    torch.manual_seed(0)
+    return tmp_path / "work space"
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    if not os.environ.get("FTN_TEST_DATA"):
+        pytest.skip("FTN_TEST_DATA does not name the folder of reference data")
+    return Path(os.environ["FTN_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Small crops of real photos in the folders train, validation and test."""
+    root = tmp_path_factory.mktemp("photos")
+    sources = {"train": ("astronaut.png", 6), "validation": ("chelsea.png", 2), "test": ("coffee.png", 2)}
+    for split, (name, count) in sources.items():
+        (root / split).mkdir()
+        photo = np.asarray(Image.open(files("skimage") / "data" / name))
+        for index in range(count):
+            crop = photo[100 + 20 * index :, 60 * index + 50 :][: 48 + index, : 64 - index]
+            Image.fromarray(crop).save(root / split / f"{index}.png")
+    return root
+
+
+@pytest.fixture(scope="session")
+def tiny(photos):
+    """Overrides that shrink the quickstart to a second of training."""
+    return [
+        *(f"data.{split}={photos / split}" for split in ("train", "validation", "test")),
+        *("network.channels=8", "network.blocks=1", "data.patch=16", "data.batch=4"),
+        *("base.steps=30", "adaptation.steps=20", "training.validations=2", "training.precision=fp32"),
+        *("evaluation.levels=3", "evaluation.alphas=3"),
+    ]
+
+
+@pytest.fixture
+def pipeline(tiny):
+    return lambda *overrides: resolve(load_pipeline("quickstart", parse_overrides([*tiny, *overrides])))
+
+
+@pytest.fixture
+def shard(tmp_path):
+    return lambda folder: shard_once(str(folder), storage.locate(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def disturb():
+    """Moves a dial's adapter as training would."""
+
+    def disturb(model, size=0.05):
+        with torch.no_grad():
+            for parameter in model.adapter.parameters():
+                parameter.add_(size * torch.randn_like(parameter))
+        return model
+
+    return disturb
+
+
+@pytest.fixture
+def dial(disturb):
+    model = disturb(ftn.attach(ftn.build_network("adafm-net", channels=8, blocks=1, skip=True), ftn.FTN()))
+    model.task = Denoise()
+    model.calibration = Calibration(levels=(20, 50, 80), alphas=(0, 0.6, 1))
+    return model
+
+
+@dataclass
+class Answer:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `ftn` in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as exit:
+            status = exit.code
+        return Answer(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Runs Python in a process of its own."""
+
+    def run(*arguments, **environment):
+        command = [sys.executable, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=500, env=os.environ | environment)
+        return Answer(done.returncode, done.stdout, done.stderr)
+
+    return run

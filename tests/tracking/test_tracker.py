@@ -1,0 +1,97 @@
+"""What a finished `ftn train` leaves in a real MLflow store."""
+
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pytest
+import torch
+
+import ftn_platform as ftn
+from ftn_platform.tracking import tracking_uri
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, python, tiny):
+    home = str(tmp_path_factory.mktemp("trained") / "my work")
+    return home, python("-m", "ftn_platform", "train", "quickstart", *tiny, "--json", FTN_HOME=home).json
+
+
+@pytest.fixture
+def outcome(trained, monkeypatch):
+    monkeypatch.setenv("FTN_HOME", trained[0])
+    return trained[1]
+
+
+@pytest.fixture
+def client(outcome):
+    return mlflow.MlflowClient(tracking_uri())
+
+
+def test_each_job_is_a_child_run_with_its_configuration_data_and_code(client, outcome):
+    parent = client.get_run(outcome["run_id"])
+    children = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{outcome['run_id']}'")
+    assert sorted(run.info.run_name for run in children) == ["base", "ftn"]
+    for run in children:
+        assert run.data.params.items() >= {"network.channels": "8", "task.clip": "true", "base.ema": "0.999"}.items()
+        assert run.data.tags.keys() >= {"ftn.data.train", "ftn.data.test", "ftn.code_version"}
+        assert len(client.get_metric_history(run.info.run_id, "loss")) >= 20
+        assert len(client.get_metric_history(run.info.run_id, "progress/score")) == 2
+        assert client.list_artifacts(run.info.run_id, "checkpoints")[0].file_size > 1000
+
+
+def test_alpha_curves_are_at_integer_steps_beside_an_alpha_metric(client, outcome):
+    (model,) = outcome["models"]
+
+    def history(name):
+        return sorted((metric.step, metric.value) for metric in client.get_metric_history(model["run_id"], name))
+
+    assert history("alpha") == [(0, 0), (50, 0.5), (100, 1)]
+    assert [value for _, value in history("test_curve/psnr_50")] == [
+        point["psnr"] for point in model["test"]["levels"][1]["curve"]
+    ]
+    assert "pictures/samples.png" in [file.path for file in client.list_artifacts(model["run_id"], "pictures")]
+
+
+def test_a_version_links_to_its_run_and_holds_no_pickle(client, outcome):
+    version = client.get_model_version("quickstart", "1")
+    assert version.run_id == outcome["models"][0]["run_id"]
+    folder = Path(client.download_artifacts(version.run_id, "model"))
+    suffixes = {path.suffix for path in folder.rglob("*") if path.is_file()}
+    assert ".safetensors" in suffixes
+    assert not suffixes & {".pkl", ".pt", ".pth", ".pyc"}
+
+
+def test_a_version_loads_by_number_and_by_alias(client, outcome):
+    client.set_registered_model_alias("quickstart", "champion", "1")
+    expected = ftn.load(outcome["models"][0]["folder"])
+    for address in ("models:/quickstart/1", "models:/quickstart@champion"):
+        model = ftn.load(address)
+        torch.testing.assert_close(model.state_dict(), expected.state_dict(), rtol=0, atol=0)
+        assert model.calibration == expected.calibration
+
+
+@pytest.mark.parametrize("address", ["models:/quickstart/9", "models:/other/1", "models:/quickstart@none", "models:/x"])
+def test_an_address_that_names_nothing_is_a_users_mistake(outcome, address):
+    with pytest.raises(ftn.UserError, match="models:/"):
+        ftn.load(address)
+
+
+PYFUNC = """
+import sys, mlflow, numpy as np, pytest
+model, x = mlflow.pyfunc.load_model("models:/quickstart/1"), np.load("x.npy")
+np.savez("y.npz", alpha=model.predict(x, params={"alpha": 0.4}), level=model.predict(x, params={"level": 35}))
+with pytest.raises(ValueError, match="exactly one"):
+    model.predict(x, params={"alpah": 0.4})
+assert "artifacts" in sys.modules["ftn_platform"].__file__, "the version's own code was not used"
+"""
+
+
+def test_pyfunc_takes_alpha_or_level_and_brings_its_own_code(outcome, python):
+    x = torch.rand(2, 3, 15, 18)
+    np.save("x.npy", x.numpy())
+    answer = python("-c", PYFUNC, MLFLOW_TRACKING_URI=tracking_uri())
+    assert answer.status == 0, answer.err
+    model = ftn.load("models:/quickstart/1")
+    for name, alpha in (("alpha", 0.4), ("level", model.alpha_for(35))):
+        np.testing.assert_allclose(np.load("y.npz")[name], model(x, alpha=alpha).clamp(0, 1).detach(), atol=1e-5)
