@@ -7,9 +7,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ftn_platform.api import FTN, Dial, JobError, UserError, adapt, attach, build_network, load
+    from ftn_platform.api import (
+        DNI,
+        FTN,
+        AdaFM,
+        CFSNet,
+        Dial,
+        DynamicNet,
+        JobError,
+        UserError,
+        adapt,
+        attach,
+        build_network,
+        load,
+    )
 
-__all__ = ["FTN", "Dial", "JobError", "UserError", "adapt", "attach", "build_network", "load"]
+__all__ = [
+    "DNI",
+    "FTN",
+    "AdaFM",
+    "CFSNet",
+    "Dial",
+    "DynamicNet",
+    "JobError",
+    "UserError",
+    "adapt",
+    "attach",
+    "build_network",
+    "load",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -11,10 +11,23 @@ from ftn_platform import storage
 from ftn_platform.config import Pipeline, override, validate
 from ftn_platform.errors import JobError, UserError
 from ftn_platform.inference import Dial, attach, load_folder
-from ftn_platform.methods import FTN
+from ftn_platform.methods import DNI, FTN, AdaFM, CFSNet, DynamicNet
 from ftn_platform.networks import build_network
 
-__all__ = ["FTN", "Dial", "JobError", "UserError", "adapt", "attach", "build_network", "load"]
+__all__ = [
+    "DNI",
+    "FTN",
+    "AdaFM",
+    "CFSNet",
+    "Dial",
+    "DynamicNet",
+    "JobError",
+    "UserError",
+    "adapt",
+    "attach",
+    "build_network",
+    "load",
+]
 
 Location = str | os.PathLike[str]
 
@@ -57,7 +70,7 @@ def adapt(
         "data": {"train": str(train), "validation": validation and str(validation)},
         "adaptation": {} if steps is None else {"steps": steps},
     }
-    pipeline = resolve(validate(Pipeline, override({"name": "adapt"}, settings or {}, given)))
+    pipeline = resolve(validate(Pipeline, override({"name": "adapt"}, settings or {}, given)), model.traits)
     splits = prepare_splits(pipeline.data, storage.locate(str(pipeline.storage)) / "shards")
     workers = Workers(pipeline.resources.gpus_per_worker)
     trained = copy.deepcopy(model)

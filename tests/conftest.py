@@ -18,6 +18,7 @@ from ftn_platform.cli import main
 from ftn_platform.config import load_pipeline, parse_overrides
 from ftn_platform.data import shard_once
 from ftn_platform.inference import Calibration
+from ftn_platform.metrics import VGG16
 from ftn_platform.tasks import Denoise
 from ftn_platform.workflow import resolve
 
@@ -44,6 +45,16 @@ def reference_data():
     if not os.environ.get("FTN_TEST_DATA"):
         pytest.skip("FTN_TEST_DATA does not name the folder of reference data")
     return Path(os.environ["FTN_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def vgg():
+    try:
+        return VGG16.path()
+    except ftn.UserError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,9 @@
 import copy
 import os
 import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Self
 
 import torch
@@ -13,7 +16,7 @@ from ftn_platform import storage
 from ftn_platform.errors import UserError
 from ftn_platform.inference.calibration import Calibration
 from ftn_platform.inference.saved import read_model, write_model
-from ftn_platform.methods import METHODS, Method
+from ftn_platform.methods import METHODS, Method, WeightAdapter
 from ftn_platform.networks import NETWORKS, Network, Traits, traits
 from ftn_platform.tasks import TASKS, Task
 
@@ -32,9 +35,16 @@ class Dial(nn.Module):
         self.task: Task | None = None
         self.calibration: Calibration | None = None
 
-    @property
+    @cached_property
     def traits(self) -> Traits:
-        return traits(self.network)
+        with _IN_USE:
+            base = traits(self.network)
+        return replace(base, reach=base.reach and self.method.reach(base.reach, base.multiple))
+
+    @property
+    def folds(self) -> bool:
+        """Whether the method changes only weights."""
+        return isinstance(self.adapter, WeightAdapter)
 
     def train(self, mode: bool = True) -> Self:
         """The base stays in evaluation mode, so its normalisation statistics never move."""
@@ -58,8 +68,14 @@ class Dial(nn.Module):
 
     def fold(self, alpha: float) -> nn.Module:
         """A plain network of the base's own class that behaves as this dial does at `alpha`."""
+        if not isinstance(self.adapter, WeightAdapter):
+            raise UserError(f"{self.method.label} adds layers, so it does not fold. Call model(x, alpha=…) instead.")
         with _IN_USE:
             return self.adapter.fold(self.network, check_alpha(alpha))
+
+    def at(self, alpha: float) -> Callable[[Tensor], Tensor]:
+        """The quickest way to run many inputs at one α."""
+        return self.fold(alpha) if self.folds else partial(self, alpha=check_alpha(alpha))
 
     def alpha_for(self, level: float) -> float:
         """The α that did best at `level` on the validation images."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from ftn_platform.errors import UserError
 from ftn_platform.images import Picture, to_pixels, to_tensor
@@ -24,7 +25,7 @@ class Processor:
         self._dial, self._tile = dial, tile
         self._device = next(dial.parameters()).device
         self._map = _alpha_map(alpha) if isinstance(alpha, Picture) else None
-        self._folded = None if isinstance(alpha, Picture) else dial.fold(alpha)
+        self._network = None if isinstance(alpha, Picture) else dial.at(alpha)
 
     @torch.inference_mode()
     def __call__(self, picture: Picture) -> Picture:
@@ -37,7 +38,7 @@ class Processor:
             # A colour network sees grey as three equal channels; a grey one sees each channel alone.
             x = x.transpose(0, 1) if colours > traits.colours else x.expand(-1, traits.colours, -1, -1)
             x = x.contiguous(memory_format=torch.channels_last)
-            y = self._folded(x) if self._folded else self._dial(x, alpha[..., rows, columns])
+            y = self._network(x) if self._network else self._dial(x, alpha[..., rows, columns])
             return y.transpose(0, 1) if colours > traits.colours else y if colours == 3 else y.mean(1, True)
 
         output = np.empty((height * traits.scale, width * traits.scale, colours), pixels.dtype)
@@ -45,12 +46,15 @@ class Processor:
             if not piece.isfinite().all():
                 raise UserError("The model's output is not finite. Train it again with a lower learning rate.")
             output[rows, columns] = to_pixels(piece, pixels.dtype)
-        return replace(picture, pixels=output)
+        opacity = picture.opacity
+        if opacity is not None and traits.scale > 1:
+            opacity = to_pixels(interpolate(to_tensor(opacity), output.shape[:2], mode="bilinear"), opacity.dtype)
+        return replace(picture, pixels=output, opacity=opacity)
 
     def _stretched_map(self, height: int, width: int) -> Tensor:
         if self._map is None:
             return torch.empty(0)
-        return torch.nn.functional.interpolate(self._map, (height, width), mode="bilinear", antialias=True).clamp(0, 1)
+        return interpolate(self._map, (height, width), mode="bilinear", antialias=True).clamp(0, 1)
 
 
 def _alpha_map(picture: Picture) -> Tensor:

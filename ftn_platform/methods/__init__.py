@@ -1,9 +1,14 @@
 """The ways in which α can change a network."""
 
 from ftn_platform.config import Registry
+from ftn_platform.methods.adafm import AdaFM
+from ftn_platform.methods.cfsnet import CFSNet
+from ftn_platform.methods.dni import DNI
+from ftn_platform.methods.dynamic_net import DynamicNet
 from ftn_platform.methods.ftn import FTN
 from ftn_platform.methods.method import Adapter, Method
+from ftn_platform.methods.weights import WeightAdapter
 
-METHODS = Registry[Method]("method", FTN)
+METHODS = Registry[Method]("method", FTN, DNI, AdaFM, CFSNet, DynamicNet)
 
-__all__ = ["FTN", "METHODS", "Adapter", "Method"]
+__all__ = ["DNI", "FTN", "METHODS", "AdaFM", "Adapter", "CFSNet", "DynamicNet", "Method", "WeightAdapter"]

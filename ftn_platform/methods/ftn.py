@@ -10,9 +10,8 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ftn_platform.errors import UserError
-from ftn_platform.methods.method import Adapter, Method
-from ftn_platform.methods.weights import Offset, Transition, WeightAdapter
+from ftn_platform.methods.method import Adapter, Method, convolutions
+from ftn_platform.methods.weights import Transition, WeightAdapter, filter_transitions
 
 
 class FTN(Method):
@@ -48,17 +47,7 @@ class FTN(Method):
             if self.spatial
             else partial(ChannelMixing, depth=self.depth, groups=self.groups)
         )
-        transitions: dict[nn.Parameter, Transition] = {}
-        for name, layer in network.named_modules():
-            if isinstance(layer, nn.Conv2d):
-                if not isinstance(layer.weight, nn.Parameter):
-                    raise UserError(f"Layer '{name}' derives its filters at run time, so FTN cannot change them.")
-                transitions[layer.weight] = mixing
-                if isinstance(layer.bias, nn.Parameter):
-                    transitions[layer.bias] = Offset
-        if not transitions:
-            raise UserError("FTN adapts Conv2d layers, and this network has none.")
-        return WeightAdapter(network, transitions)
+        return WeightAdapter(network, filter_transitions(convolutions(network), mixing))
 
 
 class FilterNetwork(nn.Module, ABC):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ftn_platform.config import Named
+from ftn_platform.errors import UserError
 
 
 class Adapter(nn.Module, ABC):
@@ -15,26 +16,33 @@ class Adapter(nn.Module, ABC):
     def forward(self, network: nn.Module, x: Tensor, alpha: Tensor) -> Tensor:
         """The output of `network` at `alpha`: a tensor with no dimensions, or a (B, 1, H, W) map."""
 
-    @abstractmethod
-    def fold(self, network: nn.Module, alpha: float) -> nn.Module:
-        """A copy of `network` that computes what `forward` does at `alpha`."""
-
 
 class Method(Named):
     """The options of a method."""
 
     @property
-    @abstractmethod
     def label(self) -> str:
         """A short name for the method with these options."""
+        return self.name
 
     @property
     @abstractmethod
     def learning_rate(self) -> float:
         """The default for phase 2."""
 
+    def reach(self, base: int, stride: int) -> int:
+        """How far an input can affect the output, on a network with this reach and total stride."""
+        return base
+
     @abstractmethod
     def adapter(self, network: nn.Module) -> Adapter: ...
+
+
+def convolutions(network: nn.Module, least: int = 1) -> dict[str, nn.Conv2d]:
+    layers = {name: layer for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d)}
+    if len(layers) < least:
+        raise UserError(f"This method adapts Conv2d layers. It needs {least}, and the network has {len(layers)}.")
+    return layers
 
 
 def fit_map(alpha: Tensor, features: Tensor) -> Tensor:

@@ -24,10 +24,22 @@ class Offset(nn.Module):
     def __init__(self, shape: torch.Size) -> None:
         super().__init__()
         # Flat, because `Module.to` cannot make a five-dimensional parameter channels-last.
-        self.offset = nn.Parameter(torch.zeros(shape).flatten(1))
+        self.offset = nn.Parameter(torch.zeros(shape).view(shape[0], -1))
 
     def forward(self, stack: Tensor) -> Tensor:
         return stack + self.offset.view(stack.shape)
+
+
+def filter_transitions(layers: dict[str, nn.Conv2d], transition: Transition) -> dict[nn.Parameter, Transition]:
+    """`transition` for each layer's filters, and an offset for each bias."""
+    transitions: dict[nn.Parameter, Transition] = {}
+    for name, layer in layers.items():
+        if not isinstance(layer.weight, nn.Parameter):
+            raise UserError(f"Layer '{name}' derives its filters at run time, so they cannot be adapted.")
+        transitions[layer.weight] = transition
+        if isinstance(layer.bias, nn.Parameter):
+            transitions[layer.bias] = Offset
+    return transitions
 
 
 class WeightAdapter(Adapter):
@@ -78,6 +90,7 @@ class WeightAdapter(Adapter):
 
     @torch.no_grad()
     def fold(self, network: nn.Module, alpha: float) -> nn.Module:
+        """A copy of `network` that computes what `forward` does at `alpha`."""
         weights = self.weights(network, alpha)
         if not all(weight.isfinite().all() for weight in weights.values()):
             raise UserError("The dial has weights that are not finite. Adapt it again with a lower learning rate.")

@@ -13,7 +13,7 @@ class AdaFMNet(Architecture):
     name: str = "adafm-net"
     channels: int = Field(64, ge=1, le=1024)
     """Width of every hidden layer."""
-    blocks: int = Field(16, ge=0, le=256)
+    blocks: int = Field(16, ge=1, le=256)
     """Residual blocks."""
     colours: Literal[1, 3] = 3
     """Channels in and out."""
@@ -44,6 +44,8 @@ class AdaFMNetwork(Network):
             nn.ReLU(inplace=True),
             convolution(width, options.colours),
         )
+        self.stages = [*(f"blocks.{index}" for index in range(options.blocks)), "tail.0"]
+        self.tuning_points = ["head", f"blocks.{(options.blocks - 1) // 2}", "merge"]
 
     def forward(self, x: Tensor) -> Tensor:
         features = self.head(x)

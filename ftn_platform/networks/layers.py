@@ -18,3 +18,20 @@ class ResidualBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.second(torch.relu_(self.first(x)))
+
+
+@torch.no_grad()
+def damp(module: nn.Module) -> nn.Module:
+    """Shrinks the initial weights of residual blocks, so that a deep stack of them starts near the identity."""
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight).mul_(0.1)
+            if layer.bias is not None:
+                layer.bias.zero_()
+    return module
+
+
+def add_input(output: Tensor, x: Tensor) -> Tensor:
+    if output.shape != x.shape:
+        x = nn.functional.interpolate(x, output.shape[-2:], mode="bicubic")
+    return x + output

@@ -4,9 +4,12 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
+import torch
 from torch import nn
 
 from ftn_platform.config import Named
+
+_PROBE = 64
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,9 @@ class Traits:
     multiple: int = 1
     """The network's total stride: shifting the input by this much shifts the output."""
     reach: int | None = None
-    """How far, in input pixels, an input affects the output. None if unknown or unbounded."""
+    """How far, in input pixels, an input affects the output. None if unknown."""
+    normalises: bool = False
+    """Whether it has instance normalisation, whose statistics span the whole image."""
 
 
 class Architecture(Named):
@@ -40,14 +45,22 @@ class Architecture(Named):
 class Network(nn.Module):
     """A network that a saved model can rebuild."""
 
+    stages: list[str]
+    """The modules that CFSNet runs a twin beside."""
+    tuning_points: list[str]
+    """The three modules whose outputs Dynamic-Net tunes."""
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
 
 
 def traits(network: nn.Module) -> Traits:
-    """The traits of any network. Of a foreign one, only whether its first convolution takes grey is known."""
+    """The traits of any network. A foreign one is run on a small image to see how much it enlarges."""
     if isinstance(network, Network):
         return network.architecture.traits
     first = next((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), None)
-    return Traits(colours=1 if first is not None and first.in_channels == 1 else 3)
+    colours = 1 if first is not None and first.in_channels == 1 else 3
+    with torch.no_grad():
+        output = network(next(network.parameters()).new_zeros(1, colours, _PROBE, _PROBE))
+    return Traits(colours=colours, scale=output.shape[-1] // _PROBE)

@@ -15,7 +15,7 @@ def noise(*shape, dtype=np.uint8):
     return np.random.default_rng(0).integers(np.iinfo(dtype).max, size=shape, dtype=dtype)
 
 
-@given(st.integers(1, 70), st.integers(1, 70), st.integers(8, 40), st.integers(0, 2))
+@given(st.integers(1, 70), st.integers(1, 70), st.integers(8, 40), st.integers(1, 2))
 def test_tiles_add_up_to_the_whole_image(height, width, tile, blocks):
     network = ftn.build_network("adafm-net", channels=4, blocks=blocks).double()
     for parameter in network.parameters():
@@ -51,7 +51,7 @@ def test_a_map_of_any_size_is_stretched_and_its_transparent_part_is_zero(dial):
 @pytest.mark.parametrize("colours", [1, 3])
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 def test_what_comes_out_has_the_form_that_went_in(network_colours, colours, dtype):
-    network = ftn.build_network("adafm-net", channels=4, blocks=0, colours=network_colours, skip=True)
+    network = ftn.build_network("adafm-net", channels=4, blocks=1, colours=network_colours, skip=True)
     for parameter in network.parameters():
         parameter.data.zero_()
     picture = Picture(noise(5, 7, colours, dtype=dtype), noise(5, 7, 1, dtype=dtype), b"profile")

@@ -78,7 +78,7 @@ def test_the_transition_keeps_full_precision_under_autocast(disturb):
 @pytest.mark.parametrize(
     ("network", "message"),
     [
-        (nn.Linear(3, 3), "has none"),
+        (nn.Linear(3, 3), "has 0"),
         (nn.Sequential(nn.Conv2d(3, 3, 1), nn.utils.parametrizations.weight_norm(nn.Conv2d(3, 3, 1))), "at run time"),
     ],
 )

@@ -1,0 +1,47 @@
+"""CFSNet's tuning branch (Wang et al. 2019)."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from ftn_platform.methods.features import Branch, FeatureAdapter, chosen_layers, output_channels
+from ftn_platform.methods.method import Adapter, Method
+
+
+class CFSNet(Method):
+    """Runs a second block beside each of the network's, and mixes the two by α times a learned coefficient."""
+
+    name: str = "cfsnet"
+    layers: tuple[str, ...] | None = None
+    """The modules to double. Unset, a built-in network's blocks and enlarging convolutions."""
+
+    @property
+    def learning_rate(self) -> float:
+        return 1e-3
+
+    def adapter(self, network: nn.Module) -> Adapter:
+        blocks = chosen_layers(network, self.layers, "stages")
+        return FeatureAdapter(
+            network, {name: Twin(block, output_channels(name, block)) for name, block in blocks.items()}
+        )
+
+
+class Twin(Branch):
+    """It starts as a copy of its block, so that a new dial changes nothing.
+
+    The published coefficients come from α through linear layers with no bias and no activation, which
+    amounts to α times one vector.
+    """
+
+    def __init__(self, block: nn.Module, channels: int) -> None:
+        super().__init__()
+        self.block = copy.deepcopy(block).requires_grad_(True)
+        self.coefficient = nn.Parameter(torch.ones(channels, 1, 1))
+
+    def train(self, mode: bool = True) -> "Twin":
+        """Normalisation statistics stay frozen, as in the base."""
+        return super().train(False)
+
+    def forward(self, x: Tensor, output: Tensor) -> Tensor:
+        return self.coefficient.to(output.dtype) * (self.block(x) - output)

@@ -1,0 +1,56 @@
+"""ESRGAN's generator (Wang et al. 2018), from spandrel."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+from torch import Tensor
+
+from ftn_platform.networks.layers import damp
+from ftn_platform.networks.network import Architecture, Network, Traits
+
+# In theory 23 blocks reach 350 pixels, but each block passes on a fifth of a fifth of what it adds.
+_MAX_REACH = 80
+
+
+class ESRGAN(Architecture):
+    learning_rate: ClassVar[float] = 2e-4
+
+    name: str = "esrgan"
+    channels: int = Field(64, ge=1, le=1024)
+    """Width between the dense blocks."""
+    blocks: int = Field(23, ge=1, le=64)
+    """Residual-in-residual dense blocks."""
+    scale: Literal[1, 2, 4] = 4
+    """Output pixels per input pixel, along a side."""
+    colours: Literal[1, 3] = 3
+    """Channels in and out."""
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(colours=self.colours, scale=self.scale, reach=min(15 * self.blocks + 4, _MAX_REACH))
+
+    def build(self) -> Network:
+        return ESRGANetwork(self)
+
+
+class ESRGANetwork(Network):
+    """Its state has the keys of the published checkpoints."""
+
+    def __init__(self, options: ESRGAN) -> None:
+        from spandrel.architectures.ESRGAN import ESRGAN as RRDBNet  # Imports every architecture it has.
+
+        super().__init__(options)
+        self.model = RRDBNet(
+            in_nc=options.colours,
+            out_nc=options.colours,
+            num_filters=options.channels,
+            num_blocks=options.blocks,
+            scale=options.scale,
+        ).model
+        self.stages = [f"model.1.sub.{index}" for index in range(options.blocks)]
+        self.tuning_points = ["model.0", self.stages[(options.blocks - 1) // 2], "model.1"]
+        for stage in self.stages:
+            damp(self.get_submodule(stage))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x)

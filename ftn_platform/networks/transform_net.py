@@ -1,0 +1,68 @@
+"""Transform-Net (Johnson et al. 2016) with instance normalisation (Ulyanov et al. 2016)."""
+
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ftn_platform.networks.network import Architecture, Network, Traits
+
+_STRIDE = 4
+
+
+class TransformNet(Architecture):
+    name: str = "transform-net"
+    channels: int = Field(32, ge=1, le=256)
+    """Width at full resolution. It doubles at each of the two halvings."""
+    blocks: int = Field(5, ge=1, le=64)
+    """Residual blocks."""
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(multiple=_STRIDE, reach=8 * self.blocks + 20, normalises=True)
+
+    def build(self) -> Network:
+        return TransformNetwork(self)
+
+
+def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, padding_mode="reflect")
+
+
+def _normalised(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> list[nn.Module]:
+    return [_convolution(inputs, outputs, size, stride), nn.InstanceNorm2d(outputs, affine=True)]
+
+
+class NormalisedBlock(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*_normalised(channels, channels), nn.ReLU(), *_normalised(channels, channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.layers(x)
+
+
+class TransformNetwork(Network):
+    def __init__(self, options: TransformNet) -> None:
+        super().__init__(options)
+        full, half, quarter = (factor * options.channels for factor in (1, 2, 4))
+        self.shrink = nn.Sequential(
+            nn.Sequential(*_normalised(3, full, size=9), nn.ReLU()),
+            nn.Sequential(*_normalised(full, half, stride=2), nn.ReLU()),
+            nn.Sequential(*_normalised(half, quarter, stride=2), nn.ReLU()),
+        )
+        self.blocks = nn.Sequential(*(NormalisedBlock(quarter) for _ in range(options.blocks)))
+        self.enlarge = nn.Sequential(
+            nn.Sequential(nn.Upsample(scale_factor=2), *_normalised(quarter, half), nn.ReLU()),
+            nn.Sequential(nn.Upsample(scale_factor=2), *_normalised(half, full), nn.ReLU()),
+        )
+        self.tail = _convolution(full, 3, size=9)
+        self.stages = [f"blocks.{index}" for index in range(options.blocks)]
+        self.tuning_points = [self.stages[min(1, options.blocks - 1)], "blocks", "enlarge"]
+
+    def forward(self, x: Tensor) -> Tensor:
+        height, width = x.shape[-2:]
+        # Reflection needs two pixels at the smallest resolution.
+        below, right = (max(-side % _STRIDE, 2 * _STRIDE - side) for side in (height, width))
+        if below or right:
+            x = functional.pad(x, (0, right, 0, below), mode="replicate")
+        return 0.5 + self.tail(self.enlarge(self.blocks(self.shrink(x))))[..., :height, :width]
