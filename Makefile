@@ -12,6 +12,7 @@ test: $(INSTALLED)
 
 # Tests that need a package index, a browser or a server. .ci/run installs what they need.
 test-services: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,iqa]'
 	$(BIN)/pytest -m service
 
 # Runs with the Python at hand, and needs neither Ray nor MLflow.

@@ -61,6 +61,11 @@ class Adaptation(Phase):
     """`ends` trains α = 1 alone, as the paper does; `path` draws α each step. Unset, the task gives it."""
 
 
+class Specialists(Settings):
+    steps: NonNegativeInt = 0
+    """If positive, a network is trained from scratch this long at each level, as the yardstick for the dials."""
+
+
 class Training(Settings):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU."""
@@ -79,6 +84,8 @@ class Evaluation(Settings):
     """Evenly spaced levels, ends included, that calibrate and score a dial."""
     alphas: int = Field(11, ge=3, le=101)
     """Evenly spaced values of α, ends included, tried at each level."""
+    metrics: tuple[str, ...] = ()
+    """Further metrics for the final α-sweep, such as `[ssim,lpips]`."""
     validation_images: PositiveInt = 32
     """The most validation images used."""
     validation_crop: int = Field(320, ge=32)
@@ -115,6 +122,7 @@ class Pipeline(Settings):
     data: Data
     base: Base = Base()
     adaptation: Adaptation = Adaptation()
+    specialists: Specialists = Specialists()
     training: Training = Training()
     evaluation: Evaluation = Evaluation()
     resources: Resources = Resources()

@@ -1,5 +1,8 @@
 """Image quality measures. Each takes float (B, C, H, W) images in [0, 1]."""
 
-from ftn_platform.metrics.distortion import psnr
+from ftn_platform.metrics.catalogue import METRICS, check_metrics
+from ftn_platform.metrics.distortion import luma, psnr
+from ftn_platform.metrics.vgg import VGG, Stage, gram
+from ftn_platform.metrics.weights import VGG16
 
-__all__ = ["psnr"]
+__all__ = ["METRICS", "VGG", "VGG16", "Stage", "check_metrics", "gram", "luma", "psnr"]

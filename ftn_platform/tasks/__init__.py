@@ -1,9 +1,12 @@
 """What a network is trained to do, and what a level means for it."""
 
 from ftn_platform.config import Registry
+from ftn_platform.tasks.dejpeg import DeJPEG
 from ftn_platform.tasks.denoise import Denoise
-from ftn_platform.tasks.task import Measure, Task
+from ftn_platform.tasks.style import Style
+from ftn_platform.tasks.super_resolution import SuperResolution
+from ftn_platform.tasks.task import Criterion, Task
 
-TASKS = Registry[Task]("task", Denoise)
+TASKS = Registry[Task]("task", Denoise, DeJPEG, SuperResolution, Style)
 
-__all__ = ["TASKS", "Denoise", "Measure", "Task"]
+__all__ = ["TASKS", "Criterion", "DeJPEG", "Denoise", "Style", "SuperResolution", "Task"]

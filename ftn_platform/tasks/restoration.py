@@ -3,14 +3,12 @@
 from collections.abc import Mapping
 from typing import ClassVar, Literal
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ftn_platform.metrics import psnr
-from ftn_platform.tasks.task import Measure, Task
+from ftn_platform.tasks.task import Criterion, Task
 
 
-class PixelLoss(nn.Module):
+class PixelLoss(Criterion):
     def __init__(self, kind: str) -> None:
         super().__init__()
         self.kind = kind
@@ -23,17 +21,15 @@ class PixelLoss(nn.Module):
 
 
 class Restoration(Task):
+    metrics: ClassVar[tuple[str, ...]] = ("psnr", "colour_shift")
     headline: ClassVar[str] = "psnr"
     training_options: ClassVar[tuple[str, ...]] = ("loss",)
 
     loss: Literal["rmse", "l1", "mse"] = "rmse"
-    """`rmse` is each patch's root mean squared error. The paper uses `l1`."""
+    """`rmse` is each patch's root mean squared error. The paper's settings use `l1`."""
 
-    def criterion(self) -> nn.Module:
+    def criterion(self, levels: tuple[float, ...]) -> Criterion:
         return PixelLoss(self.loss)
 
-    def measure(self, device: torch.device) -> Measure:
-        return lambda output, clean: {"psnr": psnr(output, clean).item()}
-
-    def score(self, metrics: Mapping[str, float], level: float) -> float:
-        return metrics["psnr"]
+    def score(self, figures: Mapping[str, float], level: float) -> float:
+        return figures["psnr"]

@@ -2,16 +2,32 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import field_validator
 from torch import Tensor, nn
 
 from ftn_platform.config import Named
+from ftn_platform.errors import UserError
+from ftn_platform.networks import Traits
 
-Measure = Callable[[Tensor, Tensor], dict[str, float]]
-"""Gives the metrics of one output against its clean image."""
+Judge = Callable[[Tensor, Tensor], Callable[[Tensor], dict[str, float]]]
+"""Takes a clean image and the input made from it, and then gives a task's own figures for any output.
+
+Figures whose names start with an underscore serve the score and are not reported.
+"""
+
+
+class Criterion(nn.Module):
+    """A task's loss. It runs inside the compiled step, where the level is a tensor on the device."""
+
+    learning_rate: float = 0
+    """The peak rate for parameters of its own, such as a discriminator's."""
+
+    def forward(self, output: Tensor, clean: Tensor, level: Tensor) -> dict[str, Tensor]:
+        """Named scalars, each a mean over the batch. `loss` is minimised, and all are logged."""
+        raise NotImplementedError
 
 
 class Task(Named):
@@ -19,10 +35,16 @@ class Task(Named):
 
     schedule: ClassVar[Literal["ends", "path"]] = "path"
     """The default for phase 2."""
-    headline: ClassVar[str]
-    """The metric that tables show."""
+    metrics: ClassVar[tuple[str, ...]] = ()
+    """Those of the catalogue that are always measured."""
+    headline: ClassVar[str] = "score"
+    """The figure that tables show for each level."""
     training_options: ClassVar[tuple[str, ...]] = ()
     """The options that change how a model is trained but not how it is scored."""
+    input_follows_level: ClassVar[bool] = True
+    """If not, the level changes only the loss, and one output serves every level."""
+    calibrated: ClassVar[bool] = True
+    """If not, each level keeps the α that is meant for it."""
 
     levels: tuple[float, float]
     """The level at α = 0 and the level at α = 1."""
@@ -34,6 +56,16 @@ class Task(Named):
             raise ValueError("a dial needs two different levels, as in [20,80].")
         return levels
 
+    @property
+    def enlargement(self) -> int:
+        """Clean pixels per input pixel, along a side."""
+        return 1
+
+    @property
+    def border(self) -> int:
+        """The pixels along each edge that the catalogue's metrics leave out."""
+        return 0
+
     def level_at(self, alpha: float) -> float:
         """The level that `alpha` is meant for."""
         first, second = self.levels
@@ -44,29 +76,38 @@ class Task(Named):
         first, second = self.levels
         return round(abs(level - first) / abs(second - first), 9)
 
+    def prepared(self, traits: Traits) -> Self:
+        """This task, checked against a network and with the files it needs found."""
+        if traits.scale != self.enlargement:
+            raise UserError(
+                f"The network enlarges ×{traits.scale}, and this {self.name} task needs ×{self.enlargement}. "
+                f"Set network.scale={self.enlargement}, or choose a network that has that option."
+            )
+        return self
+
+    def inputs(self) -> dict[str, Any]:
+        """All about this task that training depends on."""
+        return self.model_dump(mode="json")
+
     def base_inputs(self) -> dict[str, Any]:
         """All about this task that phase 1 depends on."""
-        return self.model_dump(mode="json") | {"levels": self.levels[0]}
+        return self.inputs() | {"levels": self.levels[0]}
 
     def protocol(self) -> dict[str, Any]:
         """All about this task that its scores depend on."""
-        return self.model_dump(mode="json", exclude=set(self.training_options))
+        return {name: value for name, value in self.inputs().items() if name not in self.training_options}
 
     @abstractmethod
     def degrade(self, clean: Tensor, level: float, generator: torch.Generator) -> Tensor:
         """A network's input for a batch of `clean` images."""
 
     @abstractmethod
-    def criterion(self) -> nn.Module:
-        """A module from (output, clean, level) to named scalars, of which `loss` is minimised.
+    def criterion(self, levels: tuple[float, ...]) -> Criterion:
+        """The loss for a phase that trains at and between `levels`."""
 
-        It runs inside the compiled step, where the level is a tensor on the device.
-        """
-
-    @abstractmethod
-    def measure(self, device: torch.device) -> Measure:
-        """Gives the metrics that `score` needs."""
+    def judge(self, device: torch.device) -> Judge:
+        return lambda clean, degraded: lambda output: {}
 
     @abstractmethod
-    def score(self, metrics: Mapping[str, float], level: float) -> float:
-        """One number for mean `metrics` at `level`. Higher is better."""
+    def score(self, figures: Mapping[str, float], level: float) -> float:
+        """One number for the mean `figures` at `level`. Higher is better."""

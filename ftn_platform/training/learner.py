@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ftn_platform.config import Phase, Pipeline
 from ftn_platform.inference import Dial
+from ftn_platform.tasks import Criterion
 from ftn_platform.training.schedules import ema_decay, learning_rate_share
 from ftn_platform.training.workers import Workers
 
@@ -15,7 +16,7 @@ from ftn_platform.training.workers import Workers
 class Objective(nn.Module):
     """The model and its loss as the one module that is compiled and synchronised."""
 
-    def __init__(self, model: nn.Module, criterion: nn.Module, precision: torch.dtype) -> None:
+    def __init__(self, model: nn.Module, criterion: Criterion, precision: torch.dtype) -> None:
         super().__init__()
         self.model, self.criterion, self.precision = model, criterion, precision
 
@@ -28,10 +29,10 @@ class Objective(nn.Module):
 
 
 class Learner:
-    """Trains what is not frozen in a model. Nothing in `step` waits for the device."""
+    """Trains what is not frozen in a model and its criterion. Nothing in `step` waits for the device."""
 
     def __init__(
-        self, model: nn.Module, criterion: nn.Module, pipeline: Pipeline, phase: Phase, workers: Workers
+        self, model: nn.Module, criterion: Criterion, pipeline: Pipeline, phase: Phase, workers: Workers
     ) -> None:
         assert phase.learning_rate is not None
         self._phase, self._workers, self._passes = phase, workers, pipeline.training.accumulation
@@ -48,9 +49,14 @@ class Learner:
         self._synchronised = workers.accelerator.prepare_model(self._objective)
 
         self._learned = {name: weight for name, weight in self._objective.named_parameters() if weight.requires_grad}
-        self._average = {name: weight.detach().clone() for name, weight in self._learned.items()}
+        self._average = {
+            name: weight.detach().clone() for name, weight in self._learned.items() if name.startswith("model.")
+        }
         self._trained: list[Tensor] = [self._learned[name] for name in self._average]
-        self._optimiser = torch.optim.Adam(self._trained, self.peak_rate, betas=(0.9, 0.99), fused=True)
+        groups = [{"params": self._trained, "peak": self.peak_rate}]
+        if own := [weight for name, weight in self._learned.items() if name not in self._average]:
+            groups.append({"params": own, "peak": criterion.learning_rate})
+        self._optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
         self._scaler = torch.amp.GradScaler(device.type, enabled=precision == torch.float16)
         # As tensors, these can change without recompiling the step.
         self._alpha, self._level = torch.zeros((), device=device), torch.zeros((), device=device)
@@ -72,7 +78,7 @@ class Learner:
 
         self._scaler.unscale_(self._optimiser)
         for group in self._optimiser.param_groups:
-            group["lr"] = self.peak_rate * learning_rate_share(self._phase, step)
+            group["lr"] = group["peak"] * learning_rate_share(self._phase, step)
             if self._phase.clip_norm:
                 nn.utils.clip_grad_norm_(group["params"], self._phase.clip_norm, foreach=True)
         self._scaler.step(self._optimiser)

@@ -54,7 +54,7 @@ def train(
     adapting = isinstance(model, Dial)
     phase = pipeline.adaptation if adapting else pipeline.base
     colours = (model.traits if isinstance(model, Dial) else traits(model)).colours
-    learner = Learner(model, task.criterion(), pipeline, phase, workers)
+    learner = Learner(model, task.criterion(task.levels if adapting else task.levels[:1]), pipeline, phase, workers)
     first = 0
     if checkpoints and (saved := checkpoints.latest()):
         first, state = saved

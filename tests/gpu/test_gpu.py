@@ -34,7 +34,7 @@ def test_the_fast_path_scores_as_plain_fp32_on_the_cpu_does(python, tiny, settin
 def test_a_step_never_waits_for_the_device(pipeline, photos, shard):
     recipe, workers, task = pipeline("training.precision=auto"), Workers(1), Denoise()
     dial = ftn.attach(ftn.build_network("adafm-net", channels=8, blocks=1), ftn.FTN())
-    learner = Learner(dial, task.criterion(), recipe, recipe.adaptation, workers)
+    learner = Learner(dial, task.criterion(task.levels), recipe, recipe.adaptation, workers)
     generator = torch.Generator(workers.device)
     with Pool(shard(photos / "train"), recipe.data, 3, 20, 0, workers.device) as pool:
         try:

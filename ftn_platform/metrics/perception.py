@@ -1,0 +1,52 @@
+"""Measures of how natural an image looks, through lpips and pyiqa."""
+
+import warnings
+from collections.abc import Callable
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+from ftn_platform.errors import UserError
+from ftn_platform.metrics.vgg import read_layers
+from ftn_platform.metrics.weights import NIQE, NRQM
+
+Compare = Callable[[Tensor, Tensor], Tensor]
+"""From an output and its reference to a value for each image."""
+
+
+def load_lpips(device: torch.device) -> Compare:
+    from lpips import LPIPS
+
+    # lpips ships its linear layers, and would fetch the backbone from another host than the Hub.
+    with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]):
+        model = LPIPS(net="vgg", pnet_rand=True, verbose=False)
+    weights = read_layers(5)
+    model.net.load_state_dict({key: weights[key.partition(".")[2]] for key in model.net.state_dict()})
+    model.to(device, memory_format=torch.channels_last)
+    return lambda output, reference: model(output, reference, normalize=True).flatten()
+
+
+def require_pyiqa() -> None:
+    if find_spec("pyiqa") is None:
+        raise UserError(
+            "NIQE and the Perceptual Index need pyiqa, whose licence forbids commercial use. "
+            "If that suits you, install this project with its `iqa` extra."
+        )
+
+
+def load_niqe(device: torch.device) -> Compare:
+    from pyiqa.archs.niqe_arch import NIQE as Niqe
+
+    niqe = Niqe(pretrained_model_path=str(NIQE.path()))
+    return lambda output, reference: niqe(output).flatten()
+
+
+def load_perceptual_index(device: torch.device) -> Compare:
+    """As pyiqa's `pi`, which cannot be told where its weights are. The task has already cut the border."""
+    from pyiqa.archs.niqe_arch import NIQE as Niqe
+    from pyiqa.archs.nrqm_arch import NRQM as Nrqm
+
+    niqe = Niqe(color_space="ycbcr", pretrained_model_path=str(NIQE.path()))
+    nrqm = Nrqm(color_space="ycbcr", pretrained_model_path=str(NRQM.path()))
+    return lambda output, reference: (10 - nrqm(output).flatten() + niqe(output).flatten()) / 2

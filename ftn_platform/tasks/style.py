@@ -1,0 +1,121 @@
+"""Style transfer from one style, or strength of a style, to another."""
+
+import hashlib
+from collections.abc import Callable
+from importlib.resources import files
+from typing import Any, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+from torch.nn import functional
+from upath import UPath
+
+from ftn_platform import storage
+from ftn_platform.errors import UserError
+from ftn_platform.images import decode, to_tensor
+from ftn_platform.metrics import VGG, VGG16, gram
+from ftn_platform.networks import Traits
+from ftn_platform.tasks.blend import Blend, against
+from ftn_platform.tasks.task import Criterion, Judge
+
+_STYLE_STAGES, _CONTENT_STAGE = 4, 2
+
+
+class Style(Blend):
+    """Johnson et al.'s losses on VGG16: content at relu2_2, and Gram matrices at relu1_2 to relu4_3."""
+
+    name: str = "style"
+    styles: tuple[str, str]
+    """The two style images; one image twice for a dial between two strengths of it."""
+    strengths: tuple[NonNegativeFloat, NonNegativeFloat] = (1e5, 1e5)
+    """The weight of each style's loss against the content loss."""
+    style_size: int = Field(256, ge=16, le=2048)
+    """A style's shorter side is resized to this, which sets the size of its strokes."""
+
+    def prepared(self, traits: Traits) -> Self:
+        super().prepared(traits)
+        if traits.colours != 3:
+            raise UserError("Style transfer needs a colour network. Set network.colours=3.")
+        if self.styles[0] == self.styles[1] and self.strengths[0] == self.strengths[1]:
+            raise UserError("Both ends are the same. Give two task.styles, or two task.strengths.")
+        for style in self.styles:
+            decode(_read(style), style)
+        VGG16.path()
+        # Workers have another working directory.
+        found = tuple(style if style.startswith("sample:") else str(storage.locate(style)) for style in self.styles)
+        return self.model_copy(update={"styles": found})
+
+    def inputs(self) -> dict[str, Any]:
+        return super().inputs() | {"styles": [hashlib.sha256(_read(style)).hexdigest()[:16] for style in self.styles]}
+
+    def base_inputs(self) -> dict[str, Any]:
+        inputs = super().base_inputs()
+        return inputs if self.levels[0] else inputs | {name: inputs[name][0] for name in ("styles", "strengths")}
+
+    def degrade(self, clean: Tensor, level: float, generator: torch.Generator) -> Tensor:
+        return clean
+
+    def criterion(self, levels: tuple[float, ...]) -> Criterion:
+        return StyleLoss(self)
+
+    def judge(self, device: torch.device) -> Judge:
+        loss = StyleLoss(self).to(device)
+
+        def judge(clean: Tensor, degraded: Tensor) -> Callable[[Tensor], dict[str, float]]:
+            target = loss.content(clean)
+
+            def figures(output: Tensor) -> dict[str, Tensor]:
+                content, first, second = loss.terms(output, target)
+                terms = {"content_loss": content, "first_style_loss": first, "second_style_loss": second}
+                return terms | {"_first": content + first, "_second": content + second}
+
+            return against(clean, figures)
+
+        return judge
+
+
+class StyleLoss(Criterion):
+    def __init__(self, task: Style) -> None:
+        super().__init__()
+        self.strengths = task.strengths
+        self.vgg = VGG(_STYLE_STAGES)
+        styles = [self.vgg(_load(style, task.style_size)) for style in task.styles]
+        for stage, features in enumerate(zip(*styles, strict=True)):
+            self.register_buffer(f"grams{stage}", torch.cat([gram(style.relu()) for style in features]))
+
+    def content(self, images: Tensor) -> Tensor:
+        return self.vgg(images, _CONTENT_STAGE)[-1].relu().float()
+
+    def terms(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The content loss, and each style's loss times its strength."""
+        features = [stage.relu() for stage in self.vgg(output)]
+        styles = torch.stack(
+            [
+                (gram(stage)[:, None] - getattr(self, f"grams{index}")).square().mean(dim=(0, 2, 3))
+                for index, stage in enumerate(features)
+            ]
+        ).sum(dim=0)
+        content = (features[_CONTENT_STAGE - 1].float() - target).square().mean()
+        return content, self.strengths[0] * styles[0], self.strengths[1] * styles[1]
+
+    def forward(self, output: Tensor, clean: Tensor, level: Tensor) -> dict[str, Tensor]:
+        content, first, second = self.terms(output, self.content(clean))
+        style = torch.lerp(first, second, level)
+        return {"loss": content + style, "loss/content": content, "loss/style": style}
+
+
+def _read(style: str) -> bytes:
+    sample = style.removeprefix("sample:")
+    path = storage.locate(style) if sample == style else UPath(str(files("skimage") / "data" / sample))
+    if not path.is_file():
+        raise UserError(f"The style image {style} does not exist. Set task.styles=[FIRST,SECOND].")
+    return path.read_bytes()
+
+
+def _load(style: str, size: int) -> Tensor:
+    image = to_tensor(decode(_read(style), style).eight_bit(3))
+    factor = size / min(image.shape[2:])
+    return functional.interpolate(
+        image, [round(side * factor) for side in image.shape[2:]], mode="bilinear", antialias=True
+    )

@@ -1,0 +1,104 @@
+"""Super-resolution from fidelity (L1) to perception (L1 + VGG + GAN)."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor
+
+from ftn_platform.images import quantise
+from ftn_platform.metrics import VGG, VGG16, Stage
+from ftn_platform.networks import Traits
+from ftn_platform.tasks import bicubic
+from ftn_platform.tasks.adversary import Adversary
+from ftn_platform.tasks.blend import Blend, against
+from ftn_platform.tasks.restoration import PixelLoss
+from ftn_platform.tasks.task import Criterion, Judge
+
+
+class SuperResolution(Blend):
+    metrics: ClassVar[tuple[str, ...]] = ("psnr", "psnr_y", "rmse")
+    training_options: ClassVar[tuple[str, ...]] = ("gan_weight", "discriminator_width", "discriminator_learning_rate")
+    # The score leaves out the GAN term, so it would pull every level towards the smooth end.
+    calibrated: ClassVar[bool] = False
+
+    name: str = "super-resolution"
+    scale: Literal[2, 4] = 4
+    """The network must enlarge by as much."""
+    pixel_weight: NonNegativeFloat = 0.1
+    """Of L1 in the second objective."""
+    vgg_weight: NonNegativeFloat = 0.1
+    """Of the L1 distance between VGG16's features, as a share of the clean features' size."""
+    vgg_stage: Stage = 5
+    """Which stage's features. Early ones cost less and suit small patches."""
+    gan_weight: NonNegativeFloat = 0.005
+    """Of the non-saturating GAN loss."""
+    discriminator_width: int = Field(64, ge=1, le=512)
+    discriminator_learning_rate: PositiveFloat = 2e-4
+
+    @property
+    def enlargement(self) -> int:
+        return self.scale
+
+    @property
+    def border(self) -> int:
+        return self.scale
+
+    def prepared(self, traits: Traits) -> Self:
+        super().prepared(traits)
+        VGG16.path()
+        return self
+
+    def base_inputs(self) -> dict[str, Any]:
+        inputs = super().base_inputs()
+        return inputs if self.levels[0] else {name: inputs[name] for name in ("name", "levels", "scale")}
+
+    def degrade(self, clean: Tensor, level: float, generator: torch.Generator) -> Tensor:
+        return quantise(bicubic.shrink(clean, self.scale))
+
+    def criterion(self, levels: tuple[float, ...]) -> Criterion:
+        return PerceptualLoss(self) if any(levels) else PixelLoss("l1")
+
+    def judge(self, device: torch.device) -> Judge:
+        vgg = VGG(self.vgg_stage).to(device)
+
+        def judge(clean: Tensor, degraded: Tensor) -> Callable[[Tensor], dict[str, float]]:
+            target = vgg(clean)[-1]
+
+            def figures(output: Tensor) -> dict[str, Tensor]:
+                pixels, features = (output - clean).abs().mean(), _distance(vgg(output)[-1], target)
+                second = self.pixel_weight * pixels + self.vgg_weight * features
+                return {"vgg_loss": features, "_first": pixels, "_second": second}
+
+            return against(quantise(bicubic.enlarge(degraded, self.scale)), figures)
+
+        return judge
+
+
+class PerceptualLoss(Criterion):
+    def __init__(self, task: SuperResolution) -> None:
+        super().__init__()
+        self.weights = task.pixel_weight, task.vgg_weight, task.gan_weight
+        self.learning_rate = task.discriminator_learning_rate
+        self.vgg = VGG(task.vgg_stage)
+        self.adversary = Adversary(task.discriminator_width)
+
+    def forward(self, output: Tensor, clean: Tensor, level: Tensor) -> dict[str, Tensor]:
+        pixels = (output - clean).abs().mean()
+        features = _distance(self.vgg(output)[-1], self.vgg(clean)[-1])
+        fooling, judging = self.adversary(output, clean)
+        second = sum(weight * term for weight, term in zip(self.weights, (pixels, features, fooling), strict=True))
+        return {
+            "loss": (1 - level) * pixels + level * second + judging,
+            "loss/pixels": pixels,
+            "loss/vgg": features,
+            "loss/gan": fooling,
+            "loss/discriminator": judging,
+        }
+
+
+def _distance(features: Tensor, target: Tensor) -> Tensor:
+    """Relative to each target's size, so that one weight suits every stage."""
+    error, size = (values.float().abs().mean(dim=(1, 2, 3)) for values in (features - target, target))
+    return (error / size).mean()
