@@ -6,7 +6,7 @@ from typing import Any
 
 from ftn_platform.cli.reply import Reply, table
 from ftn_platform.progress import StepBars
-from ftn_platform.tasks import TASKS
+from ftn_platform.reporting import reported_split
 from ftn_platform.training import Progress
 from ftn_platform.workflow import (
     Event,
@@ -46,8 +46,8 @@ def run_and_rank(plan: Plan, execute: Execute, tracker: Tracker) -> Reply:
 
 def _ranking(plan: Plan, outcome: Outcome) -> list[Any]:
     pipeline, best = plan.adaptations[0].pipeline, outcome.models[0]
-    task = TASKS.resolve(pipeline.task)
-    split = "test" if all("test" in model for model in outcome.models) else "validation"
+    task = plan.adaptations[0].task
+    split = reported_split(outcome.models)
     levels = [f"{row['level']:g}" for row in best[split]["levels"]]
     rows = [
         [
@@ -59,10 +59,13 @@ def _ranking(plan: Plan, outcome: Outcome) -> list[Any]:
         ]
         for model in outcome.models
     ]
+    if specialists := best.get("specialists"):
+        rows.append(["specialists", "", "", *(f"{row[task.headline]:.2f}" for row in specialists[split]), ""])
     uri, middle = shlex.quote(best["uri"]), f"{task.level_at(0.5):g}"
     return [
         f"\nRanked by whole-path score on the validation images. Under each level: {split} {task.headline}.",
         table(["variant", "schedule", "score", *levels, "model"], rows, text=("variant", "schedule", "model")),
+        f"Tables and pictures: {outcome.comparison}",
         "Next:",
         f"  ftn apply {uri} PHOTO.png --level {middle} -o out.png",
         f"  ftn evaluate {uri} {shlex.quote(pipeline.data.test or 'CLEAN_PHOTOS')}",

@@ -1,5 +1,6 @@
 """Measuring networks on a set of images under one protocol."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
@@ -10,8 +11,10 @@ from torch import Tensor
 
 from ftn_platform import storage
 from ftn_platform.data import Entry, ImageSet
+from ftn_platform.errors import UserError
 from ftn_platform.images import decode, quantise, to_tensor
 from ftn_platform.inference import run_tiled
+from ftn_platform.metrics import METRICS
 from ftn_platform.networks import Traits
 from ftn_platform.tasks import Task
 
@@ -35,35 +38,70 @@ class Bench:
     seed: int = 0
     crop: int | None = None
     """Use only the centre of each image, at most this wide and high."""
+    extra: tuple[str, ...] = ()
+    """Metrics beyond the task's own."""
     gather: Gather = map
+
+    def __post_init__(self) -> None:
+        entry = min(self.images.entries, key=lambda entry: min(self._size(entry)))
+        for name in self._metrics:
+            if min(self._size(entry)) < (needed := METRICS[name].smallest + 2 * self.task.border):
+                height, width = self._size(entry)
+                raise UserError(
+                    f"{name} needs images of at least {needed}×{needed}, and {entry.name} gives {width}×{height}. "
+                    "Leave out the image or the metric."
+                )
+
+    def protocol(self) -> dict[str, Any]:
+        """All that decides a score, apart from the model."""
+        return {
+            "task": self.task.protocol(),
+            "data": self.images.fingerprint,
+            "seed": self.seed,
+            "centre_crop": self.crop,
+            "border": self.task.border,
+            "outputs": "clipped and rounded to 8 bits; each figure is a mean over images",
+            "metrics": {name: METRICS[name].protocol for name in self._metrics},
+        }
 
     @torch.no_grad()
     def measure(
         self, networks: Mapping[float, Callable[[Tensor], Tensor]], points: Iterable[Point]
     ) -> dict[Point, dict[str, float]]:
-        """Each point's metrics, as means over the images, and its `score`. `networks` has one for each α."""
-        points = sorted(points)
-        metrics_of = self.task.measure(self.device)
+        """Each point's figures, as means over the images, and its `score`. `networks` has one for each α."""
+        task = self.task
+        runs = {point: point if task.input_follows_level else Point(0, point.alpha) for point in points}
+        distinct = sorted(set(runs.values()))
+        metrics = {name: METRICS[name].load(self.device) for name in self._metrics}
+        judge = task.judge(self.device)
+        inner = (..., *[slice(task.border, -task.border or None)] * 2)
 
         def measure_image(image: tuple[Entry, bytes]) -> list[dict[str, float]]:
-            clean = self.clean(*image)
-            results = []
-            for level in sorted({point.level for point in points}):
+            clean, results = self.clean(*image), []
+            for level, at_level in itertools.groupby(distinct, key=lambda run: run.level):
                 degraded = self.degraded(clean, image[0], level)
-                for alpha in (point.alpha for point in points if point.level == level):
-                    results.append(metrics_of(self.output(networks[alpha], degraded), clean))
+                own_figures = judge(clean, degraded)
+                for run in at_level:
+                    output = self.output(networks[run.alpha], degraded)
+                    named = {name: metric(output[inner], clean[inner]).item() for name, metric in metrics.items()}
+                    results.append(named | own_figures(output))
             return results
 
-        table = {}
-        for point, *images in zip(points, *self.gather(measure_image, self.images), strict=True):
-            means = {name: fmean(image[name] for image in images) for name in images[0]}
-            table[point] = means | {"score": self.task.score(means, point.level)}
-        return table
+        means = {
+            run: {name: fmean(image[name] for image in images) for name in images[0]}
+            for run, *images in zip(distinct, *self.gather(measure_image, self.images), strict=True)
+        }
+        return {
+            point: {name: mean for name, mean in means[run].items() if not name.startswith("_")}
+            | {"score": task.score(means[run], point.level)}
+            for point, run in runs.items()
+        }
 
     def clean(self, entry: Entry, content: bytes) -> Tensor:
         pixels = decode(content, entry.name).eight_bit(self.traits.colours)
-        height, width = (min(side, self.crop or side) for side in pixels.shape[:2])
-        top, left = (entry.height - height) // 2, (entry.width - width) // 2
+        height, width = self._size(entry)
+        # A whole image loses its last rows and columns, as in the super-resolution papers.
+        top, left = ((entry.height - height) // 2, (entry.width - width) // 2) if self.crop else (0, 0)
         return to_tensor(pixels[top : top + height, left : left + width]).to(self.device)
 
     def degraded(self, clean: Tensor, entry: Entry, level: float) -> Tensor:
@@ -73,3 +111,11 @@ class Bench:
     def output(self, network: Callable[[Tensor], Tensor], degraded: Tensor) -> Tensor:
         """What a saved file would hold."""
         return quantise(run_tiled(network, degraded, self.traits))
+
+    @property
+    def _metrics(self) -> list[str]:
+        return list(dict.fromkeys(self.task.metrics + self.extra))
+
+    def _size(self, entry: Entry) -> tuple[int, int]:
+        height, width = (min(side, self.crop or side) for side in (entry.height, entry.width))
+        return height - height % self.task.enlargement, width - width % self.task.enlargement

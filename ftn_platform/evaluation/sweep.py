@@ -45,7 +45,10 @@ class Report:
     levels: list[LevelReport]
     collapsed: bool
     """At some inner level, the α meant for it scores worse than both ends do."""
+    distance_from_linear: float
+    """The mean distance, over the inner levels, between the best α and the α meant for the level."""
     images: int
+    protocol: dict[str, Any]
 
     @property
     def score(self) -> float:
@@ -53,8 +56,7 @@ class Report:
         return fmean(level.metrics["score"] for level in self.levels)
 
     def as_json(self) -> dict[str, Any]:
-        levels = [level.as_json() for level in self.levels]
-        return {"score": self.score, "collapsed": self.collapsed, "images": self.images, "levels": levels}
+        return {"score": self.score, **vars(self), "levels": [level.as_json() for level in self.levels]}
 
 
 class AlphaSweep:
@@ -68,7 +70,7 @@ class AlphaSweep:
     def measure(self, points: Iterable[Point]) -> dict[Point, dict[str, float]]:
         points = list(points)
         if missing := set(points) - self._table.keys():
-            networks = {alpha: self._dial.fold(alpha) for alpha in {point.alpha for point in missing}}
+            networks = {alpha: self._dial.at(alpha) for alpha in {point.alpha for point in missing}}
             self._table |= self._bench.measure(networks, missing)
         if not all(math.isfinite(self._table[point]["score"]) for point in points):
             raise JobError("The model's output is not finite. Train it with a lower learning rate.")
@@ -77,6 +79,8 @@ class AlphaSweep:
     def calibrate(self, count: int) -> Calibration:
         """Finds the best α for `count` evenly spaced levels. The ends stay at 0 and 1, and α never falls."""
         levels = [self._bench.task.level_at(share) for share in evenly_spaced(count)]
+        if not self._bench.task.calibrated:
+            return Calibration(levels=tuple(levels), alphas=tuple(evenly_spaced(count)))
         table = self.measure(Point(level, alpha) for level in levels[1:-1] for alpha in self._grid)
         peaks = [_peak([table[Point(level, alpha)]["score"] for alpha in self._grid]) for level in levels[1:-1]]
         return Calibration(levels=tuple(levels), alphas=tuple(np.maximum.accumulate([0.0, *peaks, 1.0])))
@@ -94,7 +98,9 @@ class AlphaSweep:
             curve = {option: row[option] for option in self._grid}
             reports.append(LevelReport(level, alpha, row[alpha], best, row[best], curve))
             collapsed |= row[meant[level]]["score"] < min(row[0]["score"], row[1]["score"]) - _COLLAPSE_MARGIN
-        return Report(reports, collapsed, len(self._bench.images))
+        inner = [row for row in reports if 0 < meant[row.level] < 1]
+        distances = [abs(_peak([point["score"] for point in row.curve.values()]) - meant[row.level]) for row in inner]
+        return Report(reports, collapsed, fmean(distances or [0]), len(self._bench.images), self._bench.protocol())
 
 
 def _peak(scores: list[float]) -> float:

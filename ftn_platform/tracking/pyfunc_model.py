@@ -23,7 +23,7 @@ class DialModel(PythonModel):
         # MLflow only warns about a misspelt parameter, so a default α would hide the mistake.
         if len(given) != 1:
             raise UserError("Give exactly one parameter, as in params={'alpha': 0.5} or params={'level': 35}.")
-        network = self.dial.fold(given["alpha"] if "alpha" in given else self.dial.alpha_for(given["level"]))
+        network = self.dial.at(given["alpha"] if "alpha" in given else self.dial.alpha_for(given["level"]))
         with torch.inference_mode():
             images = torch.tensor(model_input, device=best_device())
             return run_tiled(network, images, self.dial.traits).clamp(0, 1).cpu().numpy()

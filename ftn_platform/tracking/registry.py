@@ -33,6 +33,7 @@ _REQUIREMENTS = (
     "pyvips-binary",
     "ruamel.yaml",
     "safetensors",
+    "spandrel",
     "torch",
     "universal-pathlib",
 )

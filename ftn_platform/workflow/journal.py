@@ -10,10 +10,13 @@ from typing import Any
 
 from ftn_platform import storage
 from ftn_platform.config import flatten
+from ftn_platform.inference import read_weights
+from ftn_platform.reporting import job_pictures
 from ftn_platform.training import Checkpointed, Progress
 from ftn_platform.workflow.events import Event, Failed, Finished, Started
 from ftn_platform.workflow.plan import Job, Plan
 from ftn_platform.workflow.tracker import Tracker
+from ftn_platform.workflow.worker import SAMPLES
 
 _SPLITS = ("validation", "test")
 
@@ -55,12 +58,14 @@ class Journal:
                 self._tracker.describe(self.runs[job.key], {}, {"ftn.error": reason[-4000:]})
                 self._set_status(job, "FAILED")
 
-    def conclude(self, ranking: list[dict[str, Any]]) -> None:
+    def conclude(self, ranking: list[dict[str, Any]], files: dict[str, bytes]) -> None:
         if ranking:
             best = ranking[0]
             self._tracker.describe(self.parent, {}, {"ftn.best": best["variant"], "ftn.best_model": best["uri"]})
             self._tracker.log(self.parent, {0: {"best_score": best["score"]}})
             self._tracker.attach(self.parent, "ranking.json", json.dumps(ranking, indent=1).encode())
+        for name, content in files.items():
+            self._tracker.attach(self.parent, name, content)
         self.close("FAILED" if self.failures else "FINISHED")
 
     def close(self, status: str) -> None:
@@ -72,7 +77,7 @@ class Journal:
         key = storage.fingerprint([self._plan.key, job.key])
         run, finished = self._tracker.open(key, job.name, self.parent)
         if not finished and job.key not in self.runs:
-            role = {"ftn.role": "adaptation" if job.base else "base", "ftn.job": job.key}
+            role = {"ftn.role": "adaptation" if job.base else job.name.split()[0], "ftn.job": job.key}
             self._tracker.describe(run, _parameters(job), role | _fingerprints(job))
             self._tracker.attach(run, "pipeline.json", job.pipeline.model_dump_json(indent=1).encode())
         self.runs[job.key] = run
@@ -93,9 +98,13 @@ class Journal:
             return
         self._tracker.log(run, _metrics(result))
         self._tracker.attach(run, "result.json", json.dumps(result, indent=1).encode())
-        for picture in job.folder.glob("pictures/*.png"):
-            self._tracker.attach(run, f"pictures/{picture.name}", picture.read_bytes())
-        self._tracker.describe(run, {}, {"ftn.reused": str(reused).lower()})
+        if job.base:
+            for name, content in job_pictures(result, read_weights(job.folder / SAMPLES)).items():
+                self._tracker.attach(run, f"pictures/{name}.png", content)
+        protocols = {
+            f"ftn.protocol.{split}": json.dumps(result[split]["protocol"]) for split in filter(result.get, _SPLITS)
+        }
+        self._tracker.describe(run, {}, {"ftn.reused": str(reused).lower(), **protocols})
         self._set_status(job, "FINISHED")
 
 
@@ -111,17 +120,21 @@ def _fingerprints(job: Job) -> dict[str, str]:
 def _metrics(result: dict[str, Any]) -> dict[int, dict[str, float]]:
     """The figures at step 0, and the α-curves at step 100·α with an `alpha` metric, as steps are integers."""
     steps: dict[int, dict[str, float]] = defaultdict(dict)
-    steps[0] = {name: value for name, value in result.items() if isinstance(value, int | float)}
+    steps[0] = _numbers(result)
     for split in filter(result.get, _SPLITS):
-        steps[0][f"{split}/score"] = result[split]["score"]
+        steps[0] |= {f"{split}/{name}": value for name, value in _numbers(result[split]).items()}
         for row in result[split]["levels"]:
             level = f"{row['level']:g}".replace("+", "")
-            figures = row.keys() - {"level", "curve", "score", "best_score"}
+            figures = row.keys() - {"level", "curve"}
             steps[0] |= {f"{split}/{name}_{level}": row[name] for name in figures}
             for point in row.get("curve", ()):
-                curves = {f"{split}_curve/{name}_{level}": point[name] for name in point.keys() - {"alpha", "score"}}
+                curves = {f"{split}_curve/{name}_{level}": point[name] for name in point.keys() - {"alpha"}}
                 steps[round(100 * point["alpha"])] |= {"alpha": point["alpha"], **curves}
     return steps
+
+
+def _numbers(values: dict[str, Any]) -> dict[str, float]:
+    return {name: float(value) for name, value in values.items() if isinstance(value, int | float)}
 
 
 def _version_notes(job: Job, base: Job, result: dict[str, Any]) -> tuple[str, dict[str, str]]:

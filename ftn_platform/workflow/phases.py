@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import nn
 
 from ftn_platform.config import Pipeline
 from ftn_platform.data import Splits
-from ftn_platform.evaluation import AlphaSweep, Bench, Point, Report, evenly_spaced
+from ftn_platform.evaluation import AlphaSweep, Bench, Gather, Point, Report, evenly_spaced
 from ftn_platform.inference import Dial
 from ftn_platform.networks import NETWORKS, Traits
 from ftn_platform.tasks import TASKS
@@ -17,17 +18,22 @@ from ftn_platform.training import Checkpointed, Checkpoints, Progress, Workers, 
 Observe = Callable[[Progress | Checkpointed], None]
 
 
-def benches(pipeline: Pipeline, splits: Splits, traits: Traits, workers: Workers) -> dict[str, Bench]:
-    """The `validation` bench, and the `test` one if there are test images.
+def benches(
+    pipeline: Pipeline, splits: Splits, traits: Traits, device: torch.device, gather: Gather = map
+) -> dict[str, Bench]:
+    """The `validation` bench, and the `test` one if there are test images. The last has the extra metrics.
 
     Their noise does not follow the pipeline's seed, so that all runs are scored on the same inputs.
     """
     options = pipeline.evaluation
+    bench = partial(Bench, task=TASKS.resolve(pipeline.task), traits=traits, device=device, gather=gather)
     few = splits.validation.subset(splits.validation.entries[: options.validation_images])
-    task = TASKS.resolve(pipeline.task)
-    validation = Bench(task, few, traits, workers.device, crop=options.validation_crop, gather=workers.map)
-    test = {"test": replace(validation, images=splits.test, crop=None)} if splits.test else {}
-    return {"validation": validation, **test}
+    if splits.test is None:
+        return {"validation": bench(images=few, crop=options.validation_crop, extra=options.metrics)}
+    return {
+        "validation": bench(images=few, crop=options.validation_crop),
+        "test": bench(images=splits.test, extra=options.metrics),
+    }
 
 
 def measure_base(network: nn.Module, bench: Bench) -> dict[str, float]:
@@ -42,10 +48,10 @@ def train_base(
     architecture = NETWORKS.resolve(pipeline.network)
     torch.manual_seed(pipeline.seed)
     network = architecture.build()
-    bench = benches(pipeline, splits, architecture.traits, workers)["validation"]
+    bench = benches(pipeline, splits, architecture.traits, workers.device, workers.map)["validation"]
 
     def validate() -> dict[str, float]:
-        return {f"progress/{name}": value for name, value in measure_base(network, bench).items()}
+        return {f"progress/{name}": value for name, value in measure_base(network, replace(bench, extra=())).items()}
 
     train(network, bench.task, splits.train, pipeline, workers, validate, observe, checkpoints)
     return network
@@ -60,12 +66,12 @@ def adapt_and_calibrate(
     checkpoints: Checkpoints | None = None,
 ) -> Report:
     """Phase 2. Gives `dial` its task and calibration, and returns its α-sweep on the validation images."""
-    bench = benches(pipeline, splits, dial.traits, workers)["validation"]
+    bench = benches(pipeline, splits, dial.traits, workers.device, workers.map)["validation"]
     options = pipeline.evaluation
     path = [Point(bench.task.level_at(alpha), alpha) for alpha in evenly_spaced(options.levels)]
 
     def validate() -> dict[str, float]:
-        table = AlphaSweep(dial, bench, options.alphas).measure(path)
+        table = AlphaSweep(dial, replace(bench, extra=()), options.alphas).measure(path)
         scores = {f"progress/score_{point.level:g}": metrics["score"] for point, metrics in table.items()}
         return scores | {"progress/score": sum(scores.values()) / len(scores)}
 

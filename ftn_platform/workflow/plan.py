@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
 from upath import UPath
 
 from ftn_platform import storage
 from ftn_platform.config import Data, Pipeline, Sweep
 from ftn_platform.data import Splits, check_pool, prepare_splits
 from ftn_platform.errors import UserError
+from ftn_platform.evaluation import evenly_spaced
+from ftn_platform.methods import METHODS
 from ftn_platform.networks import NETWORKS
-from ftn_platform.tasks import TASKS
+from ftn_platform.tasks import TASKS, Task
+from ftn_platform.workflow.phases import benches
 from ftn_platform.workflow.recipe import resolve
 
 RESULT_FORMAT = 1
@@ -22,12 +26,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Job:
-    """One phase of one pipeline: a base, or an adaptation of `base`."""
+    """One phase of one pipeline: a plain network trained at the first level, or an adaptation of `base`."""
 
     name: str
     pipeline: Pipeline
     splits: Splits
     base: "Job | None" = None
+    specialists: "tuple[Job, ...]" = ()
+    """The plain networks, one for each level, that an adaptation is compared with."""
+
+    @property
+    def task(self) -> Task:
+        return TASKS.resolve(self.pipeline.task)
 
     @property
     def steps(self) -> int:
@@ -38,22 +48,19 @@ class Job:
         """Names all that decides the weights. Resources, accumulation and compilation only change rounding."""
         values = self.pipeline.model_dump(mode="json")
         if self.base:
-            return storage.fingerprint([self.base.training_key, *(values[k] for k in ("task", "method", "adaptation"))])
-        return storage.fingerprint(
-            [
-                *(values[key] for key in ("seed", "network", "base")),
-                TASKS.resolve(self.pipeline.task).base_inputs(),
-                self.pipeline.data.model_dump(exclude={"train", "validation", "test"}),
-                self.splits.train.fingerprint,
-                self.pipeline.training.precision,
-            ]
-        )
+            inputs = [self.base.training_key, self.task.inputs(), values["method"], values["adaptation"]]
+        else:
+            data = self.pipeline.data.model_dump(exclude={"train", "validation", "test"})
+            inputs = [self.splits.train.fingerprint, self.task.base_inputs(), data, self.pipeline.training.precision]
+            inputs += [values[key] for key in ("seed", "network", "base")]
+        return storage.fingerprint(inputs)
 
     @cached_property
     def key(self) -> str:
         """Names all that decides the result: the weights, and how they are scored."""
         fingerprints = {name: images.fingerprint for name, images in self.splits.named().items()}
-        return storage.fingerprint([self.training_key, fingerprints, self.pipeline.evaluation.model_dump()])
+        scoring = [self.task.protocol() | {"levels": None}, self.pipeline.evaluation.model_dump()]
+        return storage.fingerprint([self.training_key, fingerprints, scoring])
 
     @property
     def root(self) -> UPath:
@@ -83,6 +90,7 @@ class Job:
 class Plan:
     name: str
     bases: list[Job]
+    """The bases, and then the specialists."""
     adaptations: list[Job]
 
     @property
@@ -98,33 +106,54 @@ def make_plan(sweep: Sweep) -> Plan:
     """Checks every variant, and only then shards the data."""
     variants = {name: resolve(pipeline) for name, pipeline in sweep.variants.items()}
     prepared: dict[Data, Splits] = {}
-    bases: dict[str, Job] = {}
+    plain: dict[str, Job] = {}
     adaptations: dict[str, Job] = {}
+
+    def once(title: str, variant: str, pipeline: Pipeline) -> Job:
+        taken = any(job.name == title for job in plain.values())
+        job = Job(f"{title} of {variant}" if taken else title, pipeline, prepared[pipeline.data])
+        return plain.setdefault(job.key, job)
+
     for name, pipeline in variants.items():
         if pipeline.data not in prepared:
             prepared[pipeline.data] = prepare_splits(pipeline.data, storage.locate(str(pipeline.storage)) / "shards")
-        splits = prepared[pipeline.data]
-        check_pool(splits.train, pipeline.data, NETWORKS.resolve(pipeline.network).traits.colours)
-        base = Job(f"base of {name}" if bases else "base", pipeline, splits)
-        job = Job(name, pipeline, splits, bases.setdefault(base.key, base))
+        _check_fit(pipeline, prepared[pipeline.data])
+        base = once("base", name, pipeline)
+        specialists = tuple(once(f"specialist {level:g}", name, own) for level, own in _specialists(pipeline).items())
+        job = Job(name, pipeline, base.splits, base, specialists)
         if (twin := adaptations.setdefault(job.key, job)) is not job:
             log.warning("Variant '%s' is the same as '%s', so it is left out.", name, twin.name)
     _check_comparable(list(adaptations.values()))
-    return Plan(sweep.name, list(bases.values()), list(adaptations.values()))
+    return Plan(sweep.name, list(plain.values()), list(adaptations.values()))
+
+
+def _specialists(pipeline: Pipeline) -> dict[float, Pipeline]:
+    """For each level, the base's recipe with that level first."""
+    if not pipeline.specialists.steps:
+        return {}
+    task = TASKS.resolve(pipeline.task)
+    first, second = task.levels
+    phase = pipeline.base.model_copy(update={"steps": pipeline.specialists.steps})
+    pipelines = {}
+    for level in map(task.level_at, evenly_spaced(pipeline.evaluation.levels)):
+        own = pipeline.task.model_copy(update={"levels": [level, second if level == first else first]})
+        pipelines[level] = pipeline.model_copy(update={"task": own, "base": phase})
+    return pipelines
+
+
+def _check_fit(pipeline: Pipeline, splits: Splits) -> None:
+    """Finds now what would otherwise stop a job after its base has trained."""
+    architecture = NETWORKS.resolve(pipeline.network)
+    check_pool(splits.train, pipeline.data, architecture.traits.colours)
+    benches(pipeline, splits, architecture.traits, torch.device("cpu"))
+    METHODS.resolve(pipeline.method).adapter(architecture.build())
 
 
 def _check_comparable(jobs: list[Job]) -> None:
-    protocols = {
-        job.name: (
-            TASKS.resolve(job.pipeline.task).protocol(),
-            job.splits.validation.fingerprint,
-            job.pipeline.evaluation,
-        )
-        for job in jobs
-    }
-    for name, protocol in protocols.items():
-        if protocol != protocols[jobs[0].name]:
+    first, *others = ((job.task.protocol(), job.splits.validation.fingerprint, job.pipeline.evaluation) for job in jobs)
+    for job, protocol in zip(jobs[1:], others, strict=True):
+        if protocol != first:
             raise UserError(
-                f"Variants '{jobs[0].name}' and '{name}' differ in their task, validation images or evaluation, "
+                f"Variants '{jobs[0].name}' and '{job.name}' differ in their task, validation images or evaluation, "
                 "so their scores cannot be ranked. Run them as separate sweeps."
             )

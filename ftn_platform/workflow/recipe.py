@@ -5,12 +5,16 @@ from ftn_platform.config import Choice, Pipeline
 from ftn_platform.data import check_source
 from ftn_platform.errors import UserError
 from ftn_platform.methods import METHODS
-from ftn_platform.networks import NETWORKS
+from ftn_platform.metrics import check_metrics
+from ftn_platform.networks import NETWORKS, Traits
 from ftn_platform.tasks import TASKS
 
 
-def resolve(pipeline: Pipeline) -> Pipeline:
-    """`pipeline` with every default spelt out. It reads no image, so a mistake is reported at once."""
+def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
+    """`pipeline` with every default spelt out. It reads no data, so a mistake is reported at once.
+
+    `traits` are those of a network that the caller brings in place of the pipeline's.
+    """
     task = TASKS.resolve(pipeline.task)
     network = NETWORKS.resolve(pipeline.network)
     method = METHODS.resolve(pipeline.method)
@@ -28,6 +32,11 @@ def resolve(pipeline: Pipeline) -> Pipeline:
                 check_source(location)
         except UserError as error:
             raise UserError(f"data.{key}: {error}") from None
+
+    if data.patch % task.enlargement:
+        raise UserError(f"data.patch is {data.patch}. For this task, make it a multiple of {task.enlargement}.")
+    check_metrics(pipeline.evaluation.metrics)
+    task = task.prepared(traits or network.traits)
 
     return pipeline.model_copy(
         update={

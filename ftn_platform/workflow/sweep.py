@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ftn_platform import storage
+from ftn_platform.workflow.comparison import compare, describe, rank
 from ftn_platform.workflow.events import Emit, Event, Failed, Finished
 from ftn_platform.workflow.journal import Journal
 from ftn_platform.workflow.plan import Job, Plan
@@ -20,9 +21,11 @@ class Outcome:
     name: str
     run_id: str
     models: list[dict[str, Any]]
-    """Best first: by whole-path validation score, with collapsed dials last."""
+    """Best first."""
     failures: dict[str, str]
     """Reasons, by job name."""
+    comparison: str
+    """The folder of the sweep's tables and pictures."""
 
 
 def run_sweep(plan: Plan, execute: Execute, tracker: Tracker, watch: Callable[[Job, Event], None]) -> Outcome:
@@ -40,11 +43,15 @@ def run_sweep(plan: Plan, execute: Execute, tracker: Tracker, watch: Callable[[J
     except BaseException as error:
         journal.close("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
         raise
-    models = [_model(job, journal) for job in plan.adaptations if job.key in journal.addresses]
-    models.sort(key=lambda model: (model["collapsed"], -model["score"]))
-    journal.conclude(models)
+    ranked = rank([job for job in plan.adaptations if job.key in journal.addresses])
+    models = [{"uri": journal.addresses[job.key], "run_id": journal.runs[job.key], **describe(job)} for job in ranked]
+    folder = plan.jobs[0].root / "comparisons" / f"{plan.name}-{plan.key[:8]}"
+    files = compare(ranked) if ranked else {}
+    for name, content in files.items():
+        storage.write_atomically(folder / name, content)
+    journal.conclude(models, files)
     failures = {jobs[key].name: reason for key, reason in journal.failures.items()}
-    return Outcome(plan.name, journal.parent, models, failures)
+    return Outcome(plan.name, journal.parent, models, failures, str(folder))
 
 
 def _run_stage(stage: Sequence[Job], execute: Execute, emit: Emit) -> None:
@@ -62,17 +69,3 @@ def _run_stage(stage: Sequence[Job], execute: Execute, emit: Emit) -> None:
                 pending.append(job)
         if pending:
             execute(pending, emit)
-
-
-def _model(job: Job, journal: Journal) -> dict[str, Any]:
-    result = job.result()
-    return {
-        "uri": journal.addresses[job.key],
-        "variant": job.name,
-        "score": result["validation"]["score"],
-        "collapsed": result["validation"]["collapsed"],
-        "schedule": job.pipeline.adaptation.schedule,
-        "folder": str(job.folder / "model"),
-        "run_id": journal.runs[job.key],
-        **result,
-    }

@@ -6,11 +6,9 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
 
-from ftn_platform import storage
 from ftn_platform.errors import JobError, UserError
-from ftn_platform.evaluation import AlphaSweep, figures
+from ftn_platform.evaluation import AlphaSweep, analyses
 from ftn_platform.inference import attach, read_weights, write_weights
 from ftn_platform.methods import METHODS
 from ftn_platform.networks import NETWORKS, traits
@@ -20,7 +18,8 @@ from ftn_platform.workflow.phases import Observe, adapt_and_calibrate, benches, 
 from ftn_platform.workflow.plan import Job
 
 _BASE_WEIGHTS = "network.safetensors"
-_PICTURE_SIDE = 192
+SAMPLES = "samples.safetensors"
+_SAMPLE_SIDE = 192
 
 
 def run_job(job: Job, workers: Workers, emit: Emit) -> None:
@@ -44,12 +43,16 @@ def run_job(job: Job, workers: Workers, emit: Emit) -> None:
 def _base(job: Job, workers: Workers, observe: Observe) -> dict[str, Any]:
     network = train_base(job.pipeline, job.splits, workers, observe, Checkpoints(job.checkpoints))
     reports = {}
-    for name, bench in benches(job.pipeline, job.splits, traits(network), workers).items():
+    for name, bench in benches(job.pipeline, job.splits, traits(network), workers.device, workers.map).items():
         metrics = measure_base(network, bench)
-        reports[name] = {"score": metrics["score"], "levels": [{"level": bench.task.levels[0], **metrics}]}
+        reports[name] = {
+            "score": metrics["score"],
+            "levels": [{"level": bench.task.levels[0], **metrics}],
+            "protocol": bench.protocol(),
+        }
     if workers.is_main:
         write_weights(job.folder / _BASE_WEIGHTS, network.state_dict())
-    return {**reports, "parameters": _count(network)}
+    return {**reports, "parameters": analyses.count_parameters(network)}
 
 
 def _adaptation(job: Job, base: Job, workers: Workers, observe: Observe) -> dict[str, Any]:
@@ -61,21 +64,15 @@ def _adaptation(job: Job, base: Job, workers: Workers, observe: Observe) -> dict
     validation = adapt_and_calibrate(dial, pipeline, job.splits, workers, observe, Checkpoints(job.checkpoints))
     assert dial.calibration is not None
 
-    bench = benches(pipeline, job.splits, dial.traits, workers)
+    bench = benches(pipeline, job.splits, dial.traits, workers.device, workers.map)
     reports = {"validation": validation}
     if "test" in bench:
         reports["test"] = AlphaSweep(dial, bench["test"], pipeline.evaluation.alphas).report(dial.calibration)
-    if workers.is_main:
-        dial.save(job.folder / "model")
-        task = bench["validation"].task
-        pictures = {f"curves-{name}": figures.curves(report, task.headline) for name, report in reports.items()}
-        detail = replace(bench["validation"], crop=_PICTURE_SIDE)
-        pictures["samples"] = figures.strips(dial, detail, [task.level_at(alpha) for alpha in (0, 0.5, 1)])
-        for name, content in pictures.items():
-            storage.write_atomically(job.folder / "pictures" / f"{name}.png", content)
-    counts = {"parameters": _count(dial), "adapter_parameters": _count(dial.adapter)}
-    return {name: report.as_json() for name, report in reports.items()} | counts
-
-
-def _count(module: nn.Module) -> int:
-    return sum(parameter.numel() for parameter in module.parameters())
+    if not workers.is_main:
+        return {}
+    dial.save(job.folder / "model")
+    write_weights(
+        job.folder / SAMPLES, analyses.samples(dial, replace(bench["validation"], crop=_SAMPLE_SIDE, extra=()))
+    )
+    figures = {"folds": dial.folds, **analyses.complexity(dial), **analyses.filter_distance(dial)}
+    return figures | {name: report.as_json() for name, report in reports.items()}

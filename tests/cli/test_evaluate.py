@@ -36,7 +36,7 @@ def test_the_models_own_task_applies_unless_overridden(cli, photos):
     own = cli("evaluate", "dial", photos / "test", "--json").json
     other = cli("evaluate", "dial", photos / "test", "--json", "task.clip=false").json
     assert [row["level"] for row in own["levels"]] == [20, 50, 80]
-    assert (own["task"]["clip"], other["task"]["clip"]) == (True, False)
+    assert (own["protocol"]["task"]["clip"], other["protocol"]["task"]["clip"]) == (True, False)
     assert own["score"] != other["score"]
 
 

@@ -5,6 +5,7 @@ from ftn_platform.config import Sweep
 from ftn_platform.tracking import MlflowTracker, tracking_uri
 from ftn_platform.training import Progress, Workers
 from ftn_platform.workflow import Started, Untracked, leading, make_plan, run_sweep
+from ftn_platform.workflow.comparison import rank
 
 
 def sweep(variants, tracker=None, watch=lambda job, event: None):
@@ -53,13 +54,7 @@ def test_the_ranking_follows_the_validation_path_and_puts_collapsed_dials_last(p
     variants = {name: pipeline(f"method.groups={groups}") for name, groups in (("a", 1), ("b", 2), ("c", 4))}
     scores = {"a": (27, 99, False), "b": (29, 99, True), "c": (28, 1, False)}
     plan = make_plan(Sweep("study", variants))
-    plan.bases[0].finish({})
     for job in plan.adaptations:
         validation, test, collapsed = scores[job.name]
-        job.finish(
-            {
-                "validation": {"score": validation, "collapsed": collapsed, "levels": []},
-                "test": {"score": test, "levels": []},
-            }
-        )
-    assert [model["variant"] for model in sweep(variants, Untracked()).models] == ["c", "a", "b"]
+        job.finish({"validation": {"score": validation, "collapsed": collapsed}, "test": {"score": test}})
+    assert [job.name for job in rank(plan.adaptations)] == ["c", "a", "b"]

@@ -1,0 +1,7 @@
+"""Pictures and tables made from the results of jobs."""
+
+from ftn_platform.reporting.figures import job_pictures, sweep_pictures
+from ftn_platform.reporting.results import Result, Samples, reported_split
+from ftn_platform.reporting.tables import tables
+
+__all__ = ["Result", "Samples", "job_pictures", "reported_split", "sweep_pictures", "tables"]

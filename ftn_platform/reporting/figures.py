@@ -1,0 +1,121 @@
+"""The paper's figures, as PNG files by name."""
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from ftn_platform.reporting.results import Result, Samples, reported_split
+
+_MAX_COMPARED = 10
+_PLANES = (("rmse", "pi"), ("ssim_y", "niqe"), ("ssim", "niqe"), ("psnr_y", "niqe"), ("psnr_y", "lpips"))
+
+Row = Sequence[tuple[str, Tensor]]
+"""Titled images."""
+
+
+def job_pictures(result: Result, samples: Samples) -> dict[str, bytes]:
+    """One dial: every metric over α for each level, and its sample images."""
+    levels = result[reported_split([result])]["levels"]
+    names = [name for name in levels[0]["curve"][0] if name != "alpha"]
+    if "psnr" in names and all(row["score"] == row["psnr"] for row in levels):
+        names.remove("score")
+    figure, panels = _panels(len(names))
+    for name, axes in zip(names, panels, strict=True):
+        for row in levels:
+            _curve(axes, row, name, f"level {row['level']:g}")
+    rows = [
+        [(f"input, level {level:g}", samples[f"input/{index}"]), *_strip(samples, index)]
+        for index, level in enumerate(samples["levels"].tolist())
+    ]
+    return {"curves": _png(figure), "samples": _sheet(rows)}
+
+
+def sweep_pictures(results: Sequence[Result], samples: Sequence[Samples], headline: str) -> dict[str, bytes]:
+    """The best few dials side by side."""
+    results, split = results[:_MAX_COMPARED], reported_split(results)
+    dials = {result["variant"]: result[split]["levels"] for result in results}
+    levels = [row["level"] for row in results[0][split]["levels"]]
+    shared = set.intersection(*(set(rows[0]["curve"][0]) for rows in dials.values()))
+
+    figure, panels = _panels(len(levels))
+    for index, axes in enumerate(panels):
+        axes.set_title(f"level {levels[index]:g}")
+        axes.axvline(index / (len(levels) - 1), color="grey", linestyle=":")
+        for variant, rows in dials.items():
+            _curve(axes, rows[index], headline, variant)
+    pictures = {"alpha-curves": _png(figure)}
+
+    if "colour_shift" in shared:
+        figure, (axes,) = _panels(1)
+        axes.set_title(f"Over-smoothing at level {levels[0]:g}")
+        for variant, rows in dials.items():
+            _curve(axes, rows[0], "colour_shift", variant)
+        pictures["colour-shift"] = _png(figure)
+    if planes := [plane for plane in _PLANES if shared.issuperset(plane)]:
+        pictures["perception-distortion"] = _planes(
+            {variant: rows[0]["curve"] for variant, rows in dials.items()}, planes
+        )
+    rows = [
+        [(f"input to {variant}", own["input/0"]), *_strip(own, 0)] for variant, own in zip(dials, samples, strict=False)
+    ]
+    return pictures | {"strips": _sheet(rows)}
+
+
+def _planes(curves: Mapping[str, Sequence[Mapping[str, float]]], planes: Sequence[tuple[str, str]]) -> bytes:
+    figure, panels = _panels(len(planes))
+    for (distortion, perception), axes in zip(planes, panels, strict=True):
+        axes.set(xlabel=distortion, ylabel=perception, title="squares: α = 0")
+        for variant, curve in curves.items():
+            xs, ys = ([point[name] for point in curve] for name in (distortion, perception))
+            (line,) = axes.plot(xs, ys, ".-", label=variant)
+            axes.plot(xs[0], ys[0], "s", color=line.get_color())
+    return _png(figure)
+
+
+def _curve(axes: Axes, row: Result, name: str, label: str) -> None:
+    (line,) = axes.plot(*([point[key] for point in row["curve"]] for key in ("alpha", name)), label=label)
+    axes.plot(row["alpha"], row[name], "o", color=line.get_color())
+    axes.set(xlabel="α (dots: calibrated)", ylabel=name)
+
+
+def _strip(samples: Samples, index: int) -> Row:
+    outputs = samples[f"outputs/{index}"]
+    steps = [(f"α = {step / (len(outputs) - 1):g}", output) for step, output in enumerate(outputs)]
+    return [*steps, ("α-map, 0 to 1 across", samples[f"ramp/{index}"]), ("original", samples["clean"])]
+
+
+def _panels(count: int) -> tuple[Figure, list[Axes]]:
+    columns = math.ceil(count / math.ceil(count / 4))
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(3.6 * columns + 1.8, 3.3 * rows), layout="constrained")
+    panels = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for axes in panels:
+        axes.grid(alpha=0.3)
+    return figure, panels
+
+
+def _sheet(rows: Sequence[Row]) -> bytes:
+    height, width = rows[0][-1][1].shape[1:]
+    figure = Figure(figsize=(1.92 * len(rows[0]), (1.92 * min(height / width, 2) + 0.25) * len(rows)))
+    figure.subplots_adjust(0.002, 0, 0.998, 1 - 0.25 / figure.get_figheight(), wspace=0.02, hspace=0.14)
+    for row, cells in zip(rows, figure.subplots(len(rows), len(rows[0]), squeeze=False), strict=True):
+        for (title, image), axes in zip(row, cells, strict=True):
+            axes.imshow(image.expand(3, -1, -1).permute(1, 2, 0).numpy(), interpolation="nearest")
+            axes.set_title(title, fontsize=9, pad=3, parse_math=False)
+            axes.set_axis_off()
+    return _png(figure)
+
+
+def _png(figure: Figure) -> bytes:
+    lines = [line for line in figure.axes[0].lines if not str(line.get_label()).startswith("_child")]
+    if lines:
+        legend = figure.legend(lines, [str(line.get_label()) for line in lines], loc="outside right upper")
+        for text in legend.get_texts():
+            text.set_parse_math(False)  # A variant's name stays text.
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=100)
+    return file.getvalue()
