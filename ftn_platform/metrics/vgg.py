@@ -33,17 +33,17 @@ class VGG(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, stages: int) -> None:
+    def __init__(self, stages: int, pool: type[nn.MaxPool2d | nn.AvgPool2d] = nn.MaxPool2d) -> None:
         super().__init__()
         weights = read_layers(stages)
         self.stages = nn.ModuleList()
         for number, indices in enumerate(_CONVOLUTIONS[:stages]):
-            layers: list[nn.Module] = [nn.MaxPool2d(2, ceil_mode=True)] if number else []
+            layers: list[nn.Module] = [nn.ReLU(), pool(2, ceil_mode=True)] if number else []
             for index in indices:
                 outputs, inputs = weights[f"{index}.weight"].shape[:2]
                 layer = nn.Conv2d(inputs, outputs, 3, padding=1, device="meta")
                 layer.load_state_dict({kind: weights[f"{index}.{kind}"] for kind in ("weight", "bias")}, assign=True)
-                layers += [nn.ReLU(inplace=True), layer] if index else [layer]
+                layers += [nn.ReLU(inplace=True), layer] if index != indices[0] else [layer]
             self.stages.append(nn.Sequential(*layers))
         self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406])[:, None, None])
         self.register_buffer("deviation", torch.tensor([0.229, 0.224, 0.225])[:, None, None])
@@ -54,10 +54,3 @@ class VGG(nn.Module):
         for stage in list(self.stages)[:stages]:
             features.append(stage(features[-1]))
         return features[1:]
-
-
-def gram(features: Tensor) -> Tensor:
-    """(B, C, C) mean products of the channels, divided by C. Half precision would overflow."""
-    rows = features.flatten(2).float()
-    with torch.autocast(features.device.type, enabled=False):
-        return rows @ rows.mT / rows[0].numel()

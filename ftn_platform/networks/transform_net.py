@@ -1,5 +1,6 @@
 """Transform-Net (Johnson et al. 2016) with instance normalisation (Ulyanov et al. 2016)."""
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
@@ -15,6 +16,8 @@ class TransformNet(Architecture):
     """Width at full resolution. It doubles at each of the two halvings."""
     blocks: int = Field(5, ge=1, le=64)
     """Residual blocks."""
+    skip: bool = False
+    """Add the input, normalised and recoloured, to the output. It trains much sooner; the published network has no skip."""
 
     @property
     def traits(self) -> Traits:
@@ -32,6 +35,12 @@ def _normalised(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> li
     return [_convolution(inputs, outputs, size, stride), nn.InstanceNorm2d(outputs, affine=True)]
 
 
+def _recoloured() -> nn.Module:
+    mix = nn.Conv2d(3, 3, 1, bias=False)
+    mix.weight.data = 0.2 * torch.eye(3)[..., None, None]
+    return nn.Sequential(nn.InstanceNorm2d(3, eps=1e-3, affine=True), mix)
+
+
 class NormalisedBlock(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -44,6 +53,7 @@ class NormalisedBlock(nn.Module):
 class TransformNetwork(Network):
     def __init__(self, options: TransformNet) -> None:
         super().__init__(options)
+        self.skip = _recoloured() if options.skip else None
         full, half, quarter = (factor * options.channels for factor in (1, 2, 4))
         self.shrink = nn.Sequential(
             nn.Sequential(*_normalised(3, full, size=9), nn.ReLU()),
@@ -65,4 +75,5 @@ class TransformNetwork(Network):
         below, right = (max(-side % _STRIDE, 2 * _STRIDE - side) for side in (height, width))
         if below or right:
             x = functional.pad(x, (0, right, 0, below), mode="replicate")
-        return 0.5 + self.tail(self.enlarge(self.blocks(self.shrink(x))))[..., :height, :width]
+        y = self.tail(self.enlarge(self.blocks(self.shrink(x))))
+        return (0.5 + (y + self.skip(x) if self.skip else y))[..., :height, :width]

@@ -1,20 +1,20 @@
 """Style transfer from one style, or strength of a style, to another."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Any, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from upath import UPath
 
 from ftn_platform import storage
 from ftn_platform.errors import UserError
 from ftn_platform.images import decode, to_tensor
-from ftn_platform.metrics import VGG, VGG16, gram
+from ftn_platform.metrics import VGG, VGG16
 from ftn_platform.networks import Traits
 from ftn_platform.tasks.blend import Blend, against
 from ftn_platform.tasks.task import Criterion, Judge
@@ -23,12 +23,12 @@ _STYLE_STAGES, _CONTENT_STAGE = 4, 2
 
 
 class Style(Blend):
-    """Johnson et al.'s losses on VGG16: content at relu2_2, and Gram matrices at relu1_2 to relu4_3."""
+    """After Johnson et al., on VGG16: content at relu2_2, and Gram matrices at relu1_2 to relu4_3."""
 
     name: str = "style"
     styles: tuple[str, str]
     """The two style images; one image twice for a dial between two strengths of it."""
-    strengths: tuple[NonNegativeFloat, NonNegativeFloat] = (1e5, 1e5)
+    strengths: tuple[NonNegativeFloat, NonNegativeFloat] = (50, 50)
     """The weight of each style's loss against the content loss."""
     style_size: int = Field(256, ge=16, le=2048)
     """A style's shorter side is resized to this, which sets the size of its strokes."""
@@ -75,34 +75,57 @@ class Style(Blend):
         return judge
 
 
+class GramError(nn.Module):
+    """For each style, the squared distance to its Gram matrix, as a share of that matrix's squared size."""
+
+    targets: Tensor
+    sizes: Tensor
+
+    def __init__(self, styles: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.register_buffer("targets", torch.cat([_gram(style) for style in styles]))
+        self.register_buffer("sizes", self.targets.square().sum(dim=1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        # Half precision would overflow. Expanding the square spares a matrix for each image and style.
+        with torch.autocast(features.device.type, enabled=False):
+            grams = _gram(features.float())
+            return ((grams * grams).sum(dim=1, keepdim=True) - 2 * grams @ self.targets.T).mean(dim=0) / self.sizes + 1
+
+
 class StyleLoss(Criterion):
     def __init__(self, task: Style) -> None:
         super().__init__()
         self.strengths = task.strengths
-        self.vgg = VGG(_STYLE_STAGES)
-        styles = [self.vgg(_load(style, task.style_size)) for style in task.styles]
-        for stage, features in enumerate(zip(*styles, strict=True)):
-            self.register_buffer(f"grams{stage}", torch.cat([gram(style.relu()) for style in features]))
+        self.vgg = VGG(_STYLE_STAGES, nn.AvgPool2d)
+        styles = [self._features(_load(style, task.style_size)) for style in task.styles]
+        self.errors = nn.ModuleList(map(GramError, zip(*styles, strict=True)))
 
     def content(self, images: Tensor) -> Tensor:
         return self.vgg(images, _CONTENT_STAGE)[-1].relu().float()
 
     def terms(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The content loss, and each style's loss times its strength."""
-        features = [stage.relu() for stage in self.vgg(output)]
-        styles = torch.stack(
-            [
-                (gram(stage)[:, None] - getattr(self, f"grams{index}")).square().mean(dim=(0, 2, 3))
-                for index, stage in enumerate(features)
-            ]
-        ).sum(dim=0)
-        content = (features[_CONTENT_STAGE - 1].float() - target).square().mean()
+        features = self._features(output)
+        styles = torch.stack([error(stage) for error, stage in zip(self.errors, features, strict=True)]).mean(dim=0)
+        content = (features[_CONTENT_STAGE].float() - target).square().mean()
         return content, self.strengths[0] * styles[0], self.strengths[1] * styles[1]
+
+    def _features(self, images: Tensor) -> list[Tensor]:
+        """VGG barely sees a palette, so the pixels come first. With a constant channel, their Gram has their mean."""
+        pixels = torch.cat([4 * images - 2, torch.full_like(images[:, :1], 0.5)], dim=1)
+        return [pixels, *(stage.relu() for stage in self.vgg(images))]
 
     def forward(self, output: Tensor, clean: Tensor, level: Tensor) -> dict[str, Tensor]:
         content, first, second = self.terms(output, self.content(clean))
         style = torch.lerp(first, second, level)
         return {"loss": content + style, "loss/content": content, "loss/style": style}
+
+
+def _gram(features: Tensor) -> Tensor:
+    """The mean product of each pair of channels, as (B, C·C)."""
+    rows = features.flatten(2)
+    return ((rows / rows.shape[2]) @ rows.mT).flatten(1)
 
 
 def _read(style: str) -> bytes:

@@ -1,11 +1,11 @@
 """Super-resolution from fidelity (L1) to perception (L1 + VGG + GAN)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
-from torch import Tensor
+from torch import Tensor, nn
 
 from ftn_platform.images import quantise
 from ftn_platform.metrics import VGG, VGG16, Stage
@@ -30,12 +30,14 @@ class SuperResolution(Blend):
     """Of L1 in the second objective."""
     vgg_weight: NonNegativeFloat = 0.1
     """Of the L1 distance between VGG16's features, as a share of the clean features' size."""
-    vgg_stage: Stage = 5
-    """Which stage's features. Early ones cost less and suit small patches."""
+    vgg_stages: Stage = 5
+    """How many of its stages count, equally. Fewer cost less and suit small patches."""
     gan_weight: NonNegativeFloat = 0.005
     """Of the non-saturating GAN loss."""
     discriminator_width: int = Field(64, ge=1, le=512)
+    """Channels in the discriminator's first layers."""
     discriminator_learning_rate: PositiveFloat = 2e-4
+    """Its peak rate, which follows the phase's warm-up and decay."""
 
     @property
     def enlargement(self) -> int:
@@ -61,13 +63,13 @@ class SuperResolution(Blend):
         return PerceptualLoss(self) if any(levels) else PixelLoss("l1")
 
     def judge(self, device: torch.device) -> Judge:
-        vgg = VGG(self.vgg_stage).to(device)
+        vgg = VGG(self.vgg_stages, nn.AvgPool2d).to(device)
 
         def judge(clean: Tensor, degraded: Tensor) -> Callable[[Tensor], dict[str, float]]:
-            target = vgg(clean)[-1]
+            target = vgg(clean)
 
             def figures(output: Tensor) -> dict[str, Tensor]:
-                pixels, features = (output - clean).abs().mean(), _distance(vgg(output)[-1], target)
+                pixels, features = (output - clean).abs().mean(), _distance(vgg(output), target)
                 second = self.pixel_weight * pixels + self.vgg_weight * features
                 return {"vgg_loss": features, "_first": pixels, "_second": second}
 
@@ -81,12 +83,12 @@ class PerceptualLoss(Criterion):
         super().__init__()
         self.weights = task.pixel_weight, task.vgg_weight, task.gan_weight
         self.learning_rate = task.discriminator_learning_rate
-        self.vgg = VGG(task.vgg_stage)
+        self.vgg = VGG(task.vgg_stages, nn.AvgPool2d)
         self.adversary = Adversary(task.discriminator_width)
 
     def forward(self, output: Tensor, clean: Tensor, level: Tensor) -> dict[str, Tensor]:
         pixels = (output - clean).abs().mean()
-        features = _distance(self.vgg(output)[-1], self.vgg(clean)[-1])
+        features = _distance(self.vgg(output), self.vgg(clean))
         fooling, judging = self.adversary(output, clean)
         second = sum(weight * term for weight, term in zip(self.weights, (pixels, features, fooling), strict=True))
         return {
@@ -98,7 +100,15 @@ class PerceptualLoss(Criterion):
         }
 
 
-def _distance(features: Tensor, target: Tensor) -> Tensor:
-    """Relative to each target's size, so that one weight suits every stage."""
-    error, size = (values.float().abs().mean(dim=(1, 2, 3)) for values in (features - target, target))
-    return (error / size).mean()
+def _distance(stages: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
+    """Relative to each target's size, so that all stages weigh the same.
+
+    A late stage alone would reward a fine checkerboard, which pooling turns into texture.
+    """
+
+    def size(features: Tensor) -> Tensor:
+        return features.abs().mean(dim=(1, 2, 3), dtype=torch.float32)
+
+    return torch.stack(
+        [size(stage - target) / size(target) for stage, target in zip(stages, targets, strict=True)]
+    ).mean()

@@ -50,7 +50,7 @@ def test_dncnn_on_set12(reference_data, shard):
 
 
 def test_bicubic_on_set5(reference_data, shard, vgg):
-    bench = Bench(SuperResolution(vgg_stage=1), shard(reference_data / "set5"), Traits(scale=4), CPU)
+    bench = Bench(SuperResolution(vgg_stages=1), shard(reference_data / "set5"), Traits(scale=4), CPU)
     (figures,) = bench.measure({0: lambda x: bicubic.enlarge(x, 4)}, [Point(0.5, 0)]).values()
     assert figures["psnr_y"] == pytest.approx(28.43, abs=0.015)
     assert figures["score"] == pytest.approx(0, abs=1e-3)  # Bicubic is the score's reference.

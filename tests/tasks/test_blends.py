@@ -14,7 +14,7 @@ from ftn_platform.networks import Traits
 from ftn_platform.tasks import Style, SuperResolution, bicubic
 
 STYLE = Style(styles=("sample:ihc.png", "sample:gravel.png"), style_size=32)
-SHARPEN = SuperResolution(vgg_stage=2, discriminator_width=4)
+SHARPEN = SuperResolution(vgg_stages=2, discriminator_width=4)
 
 
 def matlab_matrix(length, scale):

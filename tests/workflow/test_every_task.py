@@ -20,7 +20,7 @@ SHRINK = {
     "super-resolution": [
         "network.name=esrgan",
         "task.discriminator_width=4",
-        "task.vgg_stage=1",
+        "task.vgg_stages=1",
         "evaluation.metrics=[]",
     ],
     "style": ["task.style_size=32"],
