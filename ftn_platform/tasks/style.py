@@ -19,7 +19,7 @@ from ftn_platform.networks import Traits
 from ftn_platform.tasks.blend import Blend, against
 from ftn_platform.tasks.task import Criterion, Judge
 
-_STYLE_STAGES, _CONTENT_STAGE = 4, 2
+_CONTENT_STAGE = 2
 
 
 class Style(Blend):
@@ -28,10 +28,12 @@ class Style(Blend):
     name: str = "style"
     styles: tuple[str, str]
     """The two style images; one image twice for a dial between two strengths of it."""
-    strengths: tuple[NonNegativeFloat, NonNegativeFloat] = (50, 50)
-    """The weight of each style's loss against the content loss."""
+    strengths: tuple[NonNegativeFloat, NonNegativeFloat] = (80, 80)
+    """The weight of each style's loss against the content loss. A style's loss is about 1 for an unstyled photo."""
     style_size: int = Field(256, ge=16, le=2048)
     """A style's shorter side is resized to this, which sets the size of its strokes."""
+    vgg_stages: int = Field(4, ge=_CONTENT_STAGE, le=5)
+    """How many of VGG16's stages give Gram matrices. Fewer cost less and copy only finer structure."""
 
     def prepared(self, traits: Traits) -> Self:
         super().prepared(traits)
@@ -81,8 +83,9 @@ class GramError(nn.Module):
     targets: Tensor
     sizes: Tensor
 
-    def __init__(self, styles: Sequence[Tensor]) -> None:
+    def __init__(self, styles: Sequence[Tensor], floor: float = 0) -> None:
         super().__init__()
+        self.floor = floor
         self.register_buffer("targets", torch.cat([_gram(style) for style in styles]))
         self.register_buffer("sizes", self.targets.square().sum(dim=1))
 
@@ -90,31 +93,51 @@ class GramError(nn.Module):
         # Half precision would overflow. Expanding the square spares a matrix for each image and style.
         with torch.autocast(features.device.type, enabled=False):
             grams = _gram(features.float())
-            return ((grams * grams).sum(dim=1, keepdim=True) - 2 * grams @ self.targets.T).mean(dim=0) / self.sizes + 1
+            errors = (grams * grams).sum(dim=1, keepdim=True) - 2 * grams @ self.targets.T + self.sizes
+            return errors.mean(dim=0) / (self.sizes + self.floor)
+
+
+class PaletteError(nn.Module):
+    """For each style, the distance to its colours' mean and covariance, which VGG's features barely see."""
+
+    means: Tensor
+    spreads: Tensor
+
+    def __init__(self, styles: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.register_buffer("means", torch.cat([style.mean(dim=(2, 3)) for style in styles]))
+        # The floors keep a style of one flat colour from dividing by zero.
+        self.register_buffer("spreads", torch.stack([style.var(dim=(2, 3)).sum() + 1e-2 for style in styles]))
+        self.covariance = GramError([style - style.mean(dim=(2, 3), keepdim=True) for style in styles], floor=1e-3)
+
+    def forward(self, images: Tensor) -> Tensor:
+        means = images.mean(dim=(2, 3))
+        shift = (means[:, None] - self.means).square().sum(dim=2).mean(dim=0) / self.spreads
+        return shift + self.covariance(images - means[..., None, None])
 
 
 class StyleLoss(Criterion):
     def __init__(self, task: Style) -> None:
         super().__init__()
         self.strengths = task.strengths
-        self.vgg = VGG(_STYLE_STAGES, nn.AvgPool2d)
-        styles = [self._features(_load(style, task.style_size)) for style in task.styles]
-        self.errors = nn.ModuleList(map(GramError, zip(*styles, strict=True)))
+        self.vgg = VGG(task.vgg_stages)
+        styles = [_load(style, task.style_size) for style in task.styles]
+        self.palette = PaletteError(styles)
+        self.textures = nn.ModuleList(map(GramError, zip(*map(self._features, styles), strict=True)))
 
     def content(self, images: Tensor) -> Tensor:
-        return self.vgg(images, _CONTENT_STAGE)[-1].relu().float()
+        return self._features(images, _CONTENT_STAGE)[-1].float()
 
     def terms(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The content loss, and each style's loss times its strength."""
         features = self._features(output)
-        styles = torch.stack([error(stage) for error, stage in zip(self.errors, features, strict=True)]).mean(dim=0)
-        content = (features[_CONTENT_STAGE].float() - target).square().mean()
+        textures = (error(stage) for error, stage in zip(self.textures, features, strict=True))
+        styles = torch.stack([self.palette(output), *textures]).mean(dim=0)
+        content = (features[_CONTENT_STAGE - 1].float() - target).square().mean()
         return content, self.strengths[0] * styles[0], self.strengths[1] * styles[1]
 
-    def _features(self, images: Tensor) -> list[Tensor]:
-        """VGG barely sees a palette, so the pixels come first. With a constant channel, their Gram has their mean."""
-        pixels = torch.cat([4 * images - 2, torch.full_like(images[:, :1], 0.5)], dim=1)
-        return [pixels, *(stage.relu() for stage in self.vgg(images))]
+    def _features(self, images: Tensor, stages: int | None = None) -> list[Tensor]:
+        return [stage.relu() for stage in self.vgg(images, stages)]
 
     def forward(self, output: Tensor, clean: Tensor, level: Tensor) -> dict[str, Tensor]:
         content, first, second = self.terms(output, self.content(clean))

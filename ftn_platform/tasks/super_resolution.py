@@ -32,7 +32,7 @@ class SuperResolution(Blend):
     """Of the L1 distance between VGG16's features, as a share of the clean features' size."""
     vgg_stages: Stage = 5
     """How many of its stages count, equally. Fewer cost less and suit small patches."""
-    gan_weight: NonNegativeFloat = 0.005
+    gan_weight: NonNegativeFloat = 0.001
     """Of the non-saturating GAN loss."""
     discriminator_width: int = Field(64, ge=1, le=512)
     """Channels in the discriminator's first layers."""
