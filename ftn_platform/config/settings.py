@@ -54,6 +54,8 @@ def validate(schema: type[S], values: Mapping[str, Any], section: str = "") -> S
         raise UserError(f"{key}: {problem['ctx']['error']}")
     if problem["type"] == "missing":
         raise UserError(f"{key}: {problem['input']!r} has too few values.")
+    if problem["type"] == "tuple_type":
+        raise UserError(f"{key} is a list, so it needs brackets: {key}=[{problem['input']}]")
     if problem["type"] == "model_type":
         raise UserError(f"{key} is a section, not a value. Set a key inside it, as in {key}.name=VALUE.")
     raise UserError(f"{key}: {problem['msg']}, but it is {problem['input']!r}.")

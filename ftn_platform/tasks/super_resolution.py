@@ -103,7 +103,7 @@ class PerceptualLoss(Criterion):
 def _distance(stages: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
     """Relative to each target's size, so that all stages weigh the same.
 
-    A late stage alone would reward a fine checkerboard, which pooling turns into texture.
+    A late stage alone would reward a fine checkerboard, and so would VGG's own max pooling.
     """
 
     def size(features: Tensor) -> Tensor:

@@ -46,7 +46,8 @@ class Learner:
         if workers.compiles(pipeline):
             torch.compiler.reset()  # Earlier jobs in this process count against the limit on recompiling.
             self._objective.compile(dynamic=False, mode="reduce-overhead" if self._graphed else None)
-        self._synchronised = workers.accelerator.prepare_model(self._objective)
+        alone = workers.count == 1  # Ray starts a process group even then, and DDP would only cost time.
+        self._synchronised = self._objective if alone else workers.accelerator.prepare_model(self._objective)
 
         self._learned = {name: weight for name, weight in self._objective.named_parameters() if weight.requires_grad}
         self._average = {

@@ -93,11 +93,12 @@ def train(
                 report(Progress(done, metrics))
                 reported = now
             if checkpoints and (now - checkpointed >= pipeline.training.checkpoint_seconds or done == phase.steps):
-                state = learner.state()
-                if not all(tensor.isfinite().all() for tensor in state.values()):
-                    raise _diverged(done)
-                report(Checkpointed(checkpoints.save(done, state)))
+                # Raising here would leave the other workers waiting. They all see the next loss.
+                if _is_finite(state := learner.state()):
+                    report(Checkpointed(checkpoints.save(done, state)))
                 checkpointed = time.monotonic()
+    if not _is_finite(learner.state()):
+        raise _diverged(phase.steps)
     learner.adopt_average()
     model.eval()
     workers.accelerator.free_memory()
@@ -110,6 +111,10 @@ def _mean_losses(losses: list[dict[str, Tensor]], workers: Workers, step: int) -
     if not math.isfinite(means["loss"]):
         raise _diverged(step)
     return means
+
+
+def _is_finite(state: dict[str, Tensor]) -> bool:
+    return all(tensor.isfinite().all() for tensor in state.values())
 
 
 def _diverged(step: int) -> JobError:

@@ -34,6 +34,8 @@ class Workers:
     def __init__(self, gpus: float | None = None) -> None:
         """Uses a GPU if `gpus` is positive, or if it is None and there is one."""
         check_gpus(Resources(gpus_per_worker=gpus))
+        # Accelerate would point DDP at the GPU numbered as the local rank, which under Ray need not be ours.
+        os.environ["ACCELERATE_BYPASS_DEVICE_MAP"] = "true"
         # Without cpu=True, processes on a CPU would each train a copy of their own, with no error.
         # Precision and compilation are ours to set: Accelerate fixes them for the life of the process.
         self.accelerator = Accelerator(

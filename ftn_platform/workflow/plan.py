@@ -150,10 +150,13 @@ def _check_fit(pipeline: Pipeline, splits: Splits) -> None:
 
 
 def _check_comparable(jobs: list[Job]) -> None:
-    first, *others = ((job.task.protocol(), job.splits.validation.fingerprint, job.pipeline.evaluation) for job in jobs)
+    first, *others = (
+        (job.task.protocol(), job.splits.validation.fingerprint, job.pipeline.data.test, job.pipeline.evaluation)
+        for job in jobs
+    )
     for job, protocol in zip(jobs[1:], others, strict=True):
         if protocol != first:
             raise UserError(
-                f"Variants '{jobs[0].name}' and '{job.name}' differ in their task, validation images or evaluation, "
-                "so their scores cannot be ranked. Run them as separate sweeps."
+                f"Variants '{jobs[0].name}' and '{job.name}' differ in their task, evaluation, or validation or test "
+                "images, so their scores cannot be ranked. Run them as separate sweeps."
             )

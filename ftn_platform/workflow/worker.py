@@ -31,13 +31,11 @@ def run_job(job: Job, workers: Workers, emit: Emit) -> None:
     start = time.monotonic()
     try:
         result = _adaptation(job, job.base, workers, tell) if job.base else _base(job, workers, tell)
+        if workers.is_main:
+            job.finish({**result, "seconds": round(time.monotonic() - start, 1)})
+        tell(Finished())
     except (JobError, UserError) as error:
         tell(Failed(str(error)))
-        return
-    if workers.is_main:
-        job.finish({**result, "seconds": round(time.monotonic() - start, 1)})
-    workers.accelerator.wait_for_everyone()
-    tell(Finished())
 
 
 def _base(job: Job, workers: Workers, observe: Observe) -> dict[str, Any]:

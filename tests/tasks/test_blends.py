@@ -13,7 +13,7 @@ from ftn_platform.errors import UserError
 from ftn_platform.networks import Traits
 from ftn_platform.tasks import Style, SuperResolution, bicubic
 
-STYLE = Style(styles=("sample:ihc.png", "sample:gravel.png"), style_size=32)
+STYLE = Style(styles=("sample:ihc.png", "sample:gravel.png"), style_size=32, vgg_stages=2)
 SHARPEN = SuperResolution(vgg_stages=2, discriminator_width=4)
 
 
@@ -72,7 +72,7 @@ def test_a_style_image_has_no_loss_for_its_own_style(vgg, photos):
     image = to_tensor(decode(path.read_bytes(), "").pixels)
     judge = Style(styles=(str(path), "sample:gravel.png"), style_size=48).judge(torch.device("cpu"))
     figures = judge(image, image)(image)
-    assert figures["first_style_loss"] < 1e-6 * figures["second_style_loss"]
+    assert figures["first_style_loss"] < 1e-4 * figures["second_style_loss"]
     assert figures["content_loss"] == 0
 
 

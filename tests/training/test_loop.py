@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 import ftn_platform as ftn
 from ftn_platform import storage
-from ftn_platform.tasks import Denoise
+from ftn_platform.tasks import Denoise, SuperResolution
 from ftn_platform.training import Checkpointed, Checkpoints, Progress, Workers, train
 
 
@@ -49,6 +49,21 @@ def test_a_resumed_run_ends_bit_identical(run, adapt, setting):
     resumed = run(setting, adapt=adapt, checkpoints=checkpoints, report=events.append)
     assert events[0].step == 12
     assert_close(resumed, run(setting, adapt=adapt), rtol=0, atol=0)
+
+
+def test_a_resumed_run_with_a_discriminator_ends_bit_identical(pipeline, photos, shard, vgg):
+    task = SuperResolution(scale=2, vgg_stages=1, gan_weight=0.1, discriminator_width=4)
+
+    def run(**options):
+        torch.manual_seed(0)
+        dial = ftn.attach(ftn.build_network("cfsnet-10", channels=4, blocks=1, scale=2), ftn.FTN())
+        train(dial, task, shard(photos / "train"), pipeline("training.checkpoint_seconds=0"), Workers(0), **options)
+        return dial.state_dict()
+
+    checkpoints = Checkpoints(storage.locate("checkpoints"))
+    with pytest.raises(KeyboardInterrupt):
+        run(checkpoints=checkpoints, report=stop_at(12))
+    assert_close(run(checkpoints=checkpoints), run(), rtol=0, atol=0)
 
 
 def test_few_checkpoints_are_kept_and_a_damaged_one_falls_back(run):

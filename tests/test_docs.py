@@ -1,0 +1,41 @@
+"""The manual says what the code does."""
+
+import re
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from ftn_platform.config import Pipeline, load_sweep
+from ftn_platform.methods import METHODS
+from ftn_platform.networks import NETWORKS
+from ftn_platform.tasks import TASKS
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+
+
+def keys(schema, prefix=""):
+    for name, field in schema.model_fields.items():
+        nested = isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
+        yield from keys(field.annotation, f"{prefix}{name}.") if nested else [prefix + name]
+
+
+def test_the_python_page_runs():
+    names = {}
+    exec("".join(blocks("python.md", "python")), names)
+    assert names["model"].alpha_for(80) == 1
+
+
+def test_the_example_sweep_loads():
+    Path("study.yaml").write_text(blocks("configuration.md", "yaml")[0])
+    assert len(load_sweep("study.yaml", {}).variants) == 4
+
+
+def test_every_key_is_documented():
+    known = set(keys(Pipeline))
+    for registry in (TASKS, NETWORKS, METHODS):
+        known |= {key for entry in registry.entries.values() for key in keys(entry, f"{registry.section}.")}
+    assert known <= set(re.findall(r"`([\w.]+)`", (DOCS / "configuration.md").read_text("utf-8")))
