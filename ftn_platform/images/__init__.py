@@ -1,6 +1,20 @@
 """The one image reader and writer."""
 
-from ftn_platform.images.codec import SUFFIXES, decode, encode, is_image_name
+from ftn_platform.images.codec import check_file_size, decode, encode
+from ftn_platform.images.formats import OTHER_SUFFIXES, SUFFIXES, format_of, is_hidden, is_image_name
 from ftn_platform.images.picture import Picture, quantise, to_pixels, to_tensor
 
-__all__ = ["SUFFIXES", "Picture", "decode", "encode", "is_image_name", "quantise", "to_pixels", "to_tensor"]
+__all__ = [
+    "OTHER_SUFFIXES",
+    "SUFFIXES",
+    "Picture",
+    "check_file_size",
+    "decode",
+    "encode",
+    "format_of",
+    "is_hidden",
+    "is_image_name",
+    "quantise",
+    "to_pixels",
+    "to_tensor",
+]

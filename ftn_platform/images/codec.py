@@ -1,90 +1,107 @@
 """Image files to pictures and back, through libvips."""
 
-import io
-from pathlib import PurePosixPath
-from typing import Any
+from functools import partial
 
 import numpy as np
 import PIL.Image
 import pyvips
+from PIL.ExifTags import Base
 
 from ftn_platform.errors import UserError
-from ftn_platform.images.picture import Picture
+from ftn_platform.images.bmp import open_bmp, read_bmp, write_bmp
+from ftn_platform.images.formats import BMP, BY_SUFFIX, JPEG, PNG, TIFF, Format, format_of
+from ftn_platform.images.picture import SCREEN_DPI, Picture, to_eight_bits
 
 MAX_PIXELS = 150_000_000
+MAX_FILE_BYTES = 2_000_000_000
 
-_JPEG = {"Q": 95, "subsample_mode": "off"}
-_TIFF = {"compression": "deflate"}
-_SAVE_OPTIONS: dict[str, dict[str, Any]] = {
-    ".png": {"compression": 3, "filter": "sub"},
-    ".jpg": _JPEG,
-    ".jpeg": _JPEG,
-    ".webp": {"lossless": True, "exact": True, "effort": 1},
-    ".tif": _TIFF,
-    ".tiff": _TIFF,
-    ".bmp": {},
-}
-SUFFIXES = tuple(_SAVE_OPTIONS)
+_COLOURS = {"b-w": 1, "grey16": 1, "srgb": 3, "rgb16": 3}
+_MM_PER_INCH = 25.4
 
 pyvips.cache_set_max(0)  # Each image is read once, so cached operations would only hold memory.
 
 
-def is_image_name(name: str) -> bool:
-    """Whether a relative path has an image suffix and is not one that systems hide."""
-    path = PurePosixPath(name)
-    hidden = any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
-    return path.suffix.lower() in SUFFIXES and not hidden
-
-
 def decode(content: bytes, name: str) -> Picture:
     """The image in a file's `content`, turned upright. CMYK becomes sRGB."""
+    # Left to choose, libvips would also open SVG, PDF and more, whatever the file is called.
+    if not (kind := format_of(content)):
+        raise UserError(f"{name} is damaged, or not a PNG, JPEG, WebP, TIFF or BMP image.")
     try:
-        image = _open(content, name).autorot()
+        image = _open_bmp(content, name) if kind is BMP else _open(content, kind, name)
         if image.interpretation == "cmyk":
             image = _cmyk_to_rgb(image)
-        if image.format not in ("uchar", "ushort") or image.bands > 4:
-            raise UserError(f"{name} has {image.bands} {image.format} channels. Save it as 8 or 16-bit RGB.")
+        colours = _COLOURS.get(image.interpretation, 0)
+        if image.format not in ("uchar", "ushort") or not colours or image.bands > colours + 1:
+            raise UserError(
+                f"{name} has {image.bands} channel(s) of {image.format} in the {image.interpretation} colour space. "
+                "Save it as 8 or 16-bit RGB."
+            )
         pixels = image.numpy().reshape(image.height, image.width, image.bands)
-    except (pyvips.Error, OSError, PIL.Image.DecompressionBombError):
-        raise UserError(f"{name} is damaged or not an image.") from None
-    colours = 1 if image.bands < 3 else 3
-    return Picture(
-        pixels[..., :colours],
-        pixels[..., colours:] if image.bands > colours else None,
-        _profile(image),
-    )
+    except UserError:
+        raise
+    except (pyvips.Error, OSError, SyntaxError, ValueError):  # The last three are Pillow's.
+        raise UserError(f"{name} is damaged, cut short or of a rare kind. Save it again.") from None
+    opacity = pixels[..., colours:] if image.bands > colours else None
+    return Picture(pixels[..., :colours], opacity, _profile(image), _dpi(image))
 
 
 def encode(picture: Picture, suffix: str) -> bytes:
-    """The content of a file with this `suffix`. Every format but JPEG is lossless."""
-    suffix = suffix.lower()
-    pixels = picture.pixels
+    """The content of a file with this `suffix`. JPEG is lossy, and only PNG and TIFF keep 16 bits."""
+    kind, pixels = BY_SUFFIX[suffix.lower()], picture.pixels
     if picture.opacity is not None:
-        if suffix in (".jpg", ".jpeg"):
+        if kind is not JPEG:
+            pixels = np.concatenate([pixels, picture.opacity], axis=2)
+        elif picture.opacity.min() < np.iinfo(pixels.dtype).max:
             raise UserError("JPEG cannot hold this image's transparency. Write a .png file.")
-        pixels = np.concatenate([pixels, picture.opacity], axis=2)
-    spaces = ("b-w", "srgb") if pixels.dtype == np.uint8 else ("grey16", "rgb16")
-    image = pyvips.Image.new_from_array(pixels, interpretation=spaces[picture.pixels.shape[2] == 3]).copy()
-    if suffix == ".bmp":
-        return _write_bmp(image)
+    if not kind.deep:
+        pixels = to_eight_bits(pixels)
+    if kind is BMP:
+        return write_bmp(pixels, picture.dpi)
+    image = _from_array(pixels, picture.dpi)
     if picture.profile:
         image.set_type(pyvips.GValue.blob_type, "icc-profile-data", picture.profile)
     try:
-        return image.write_to_buffer(suffix, keep="icc", **_SAVE_OPTIONS[suffix])
+        return getattr(image, f"{kind.name}save_buffer")(**kind.save)
     except pyvips.Error:
         raise UserError(f"A {suffix} file cannot hold {image.width}×{image.height} pixels. Use .png.") from None
 
 
-def _open(content: bytes, name: str) -> pyvips.Image:
-    # libvips reads every format of ours but BMP. Both libraries stop at the header here.
-    if content.startswith(b"BM"):
-        bitmap = PIL.Image.open(io.BytesIO(content), formats=["BMP"])
-        _check_size(bitmap.width, bitmap.height, name)
-        mode = {"1": "L", "P": "RGB"}.get(bitmap.mode, bitmap.mode)
-        return pyvips.Image.new_from_array(np.asarray(bitmap.convert(mode)))
-    image = pyvips.Image.new_from_buffer(content, "", fail_on="error")
+def check_file_size(size: int, name: str) -> None:
+    """Refuses, before it is read, a file that no image within the limit on pixels would fill."""
+    if size > MAX_FILE_BYTES:
+        raise UserError(f"{name} is {size / 10**9:.1f} GB, over the limit of {MAX_FILE_BYTES // 10**9} GB.")
+
+
+def _open(content: bytes, kind: Format, name: str) -> pyvips.Image:
+    """Reads the header alone."""
+    load = partial(getattr(pyvips.Image, f"{kind.name}load_buffer"), content, fail_on="error", **kind.load)
+    image = load()
     _check_size(image.width, image.height, name)
-    return image
+    if kind is PNG:
+        several = b"\0\0\0\x08acTL" in content[: content.find(b"IDAT")]
+    elif several := image.get_typeof("n-pages") and image.get("n-pages") > 1:
+        second = load(page=1)  # Scanners and cameras add a small preview, which is no loss.
+        several = 3 * second.width * second.height > image.width * image.height
+    if several:
+        raise UserError(f"{name} has several {'pages' if kind is TIFF else 'frames'}. Save each as its own file.")
+    if kind is TIFF and _is_plain_ycbcr(content):
+        raise UserError(f"{name} is in the YCbCr colour space. Save it as 8 or 16-bit RGB.")
+    return image.autorot()
+
+
+def _is_plain_ycbcr(tiff: bytes) -> bool:
+    """libvips would pass these channels off as RGB. It converts them only under JPEG compression."""
+    tags = PIL.Image.Exif()
+    if b"*" in tiff[:4]:  # Not BigTIFF.
+        tags.load(tiff)
+    return tags.get(Base.PhotometricInterpretation) == 6 and tags.get(Base.Compression) not in (6, 7)
+
+
+def _open_bmp(content: bytes, name: str) -> pyvips.Image:
+    bitmap = open_bmp(content)
+    _check_size(bitmap.width, bitmap.height, name)
+    dpi = bitmap.info.get("dpi", SCREEN_DPI)
+    return _from_array(np.atleast_3d(read_bmp(bitmap)), dpi if 0 < min(dpi) <= max(dpi) < 10**6 else SCREEN_DPI)
 
 
 def _check_size(width: int, height: int, name: str) -> None:
@@ -92,19 +109,25 @@ def _check_size(width: int, height: int, name: str) -> None:
         raise UserError(f"{name} is {width}×{height}, over the limit of {MAX_PIXELS // 10**6} megapixels.")
 
 
-def _write_bmp(image: pyvips.Image) -> bytes:
-    pixels = image.colourspace("b-w" if image.bands == 1 else "srgb").numpy()
-    file = io.BytesIO()
-    PIL.Image.fromarray(pixels.reshape(image.height, image.width) if image.bands == 1 else pixels).save(file, "BMP")
-    return file.getvalue()
+def _from_array(pixels: np.ndarray, dpi: tuple[float, float]) -> pyvips.Image:
+    spaces = ("b-w", "srgb") if pixels.dtype == np.uint8 else ("grey16", "rgb16")
+    image = pyvips.Image.new_from_array(pixels, interpretation=spaces[pixels.shape[2] >= 3])
+    return image.copy(xres=dpi[0] / _MM_PER_INCH, yres=dpi[1] / _MM_PER_INCH)
 
 
 def _cmyk_to_rgb(image: pyvips.Image) -> pyvips.Image:
+    depth = 8 if image.format == "uchar" else 16
     if _profile(image):
-        return image.icc_transform("srgb", embedded=True)
-    white = 255 if image.format == "uchar" else 65535
-    return ((white - image[:3]) * (white - image[3]) / white).rint().cast(image.format)
+        return image.icc_transform("srgb", embedded=True, depth=depth)
+    white = 2**depth - 1
+    rgb = ((white - image[:3]) * (white - image[3]) / white).rint().cast(image.format)
+    return (rgb.bandjoin(image[4:]) if image.bands > 4 else rgb).copy(interpretation="srgb" if depth == 8 else "rgb16")
 
 
 def _profile(image: pyvips.Image) -> bytes | None:
     return image.get("icc-profile-data") if image.get_typeof("icc-profile-data") else None
+
+
+def _dpi(image: pyvips.Image) -> tuple[float, float]:
+    stated = min(image.xres, image.yres) > 1  # libvips gives one pixel per millimetre where a file says nothing.
+    return (image.xres * _MM_PER_INCH, image.yres * _MM_PER_INCH) if stated else SCREEN_DPI

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+SCREEN_DPI = (72.0, 72.0)
+
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -19,15 +21,20 @@ class Picture:
     """(H, W, 1), of the same type."""
     profile: bytes | None = None
     """The ICC profile."""
+    dpi: tuple[float, float] = SCREEN_DPI
+    """Across and down."""
 
     def eight_bit(self, colours: int) -> np.ndarray:
         """The pixels as uint8 with 1 or 3 channels."""
-        pixels = self.pixels
-        if pixels.dtype == np.uint16:
-            pixels = ((pixels.astype(np.uint32) + 128) // 257).astype(np.uint8)
+        pixels = to_eight_bits(self.pixels)
         if pixels.shape[2] > colours:
             return np.rint(pixels @ _LUMA).astype(np.uint8)[..., None]
         return pixels if pixels.shape[2] == colours else pixels.repeat(colours, axis=2)
+
+
+def to_eight_bits(pixels: np.ndarray) -> np.ndarray:
+    """The nearest uint8 values."""
+    return pixels if pixels.dtype == np.uint8 else (pixels // 257 + (pixels % 257 > 128)).astype(np.uint8)
 
 
 def to_tensor(pixels: np.ndarray) -> Tensor:
