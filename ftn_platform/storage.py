@@ -3,15 +3,22 @@
 import hashlib
 import json
 import os
+import re
+import time
 import uuid
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock
 from upath import UPath
 
 from ftn_platform.errors import UserError
+
+RETRY_SECONDS: tuple[float, ...] = (1, 2, 4, 8, 15, 30)
+
+T = TypeVar("T")
 
 
 def home() -> Path:
@@ -20,25 +27,74 @@ def home() -> Path:
 
 
 def locate(location: str | os.PathLike[str] | UPath) -> UPath:
-    """A local path or an fsspec URL, in a form that means the same from any working directory."""
+    """A local path or an fsspec URL, in a form that means the same from any working directory.
+
+    The result holds no credentials, so it is safe to show and to record.
+    """
+    text = str(location).removeprefix("file://")
+    if not re.match(r"\w+://", text):
+        return UPath(os.path.realpath(os.path.expanduser(text)))  # noqa: PTH111 (Path raises on `~$scan`.)
+    if redact(text) != text:
+        raise UserError(f"The address of {redact(text)} holds credentials. Put them in the environment or ~/.netrc.")
     try:
-        path = UPath(location)
+        # Other processes write there too, so a remembered listing would be stale.
+        path = UPath(text, use_listings_cache=False)
         _ = path.fs
     except (ImportError, ValueError) as error:
-        raise UserError(f"Cannot open {location}: {error}") from None
-    return UPath(Path(str(path)).expanduser().resolve()) if is_local(path) else path
+        raise UserError(f"Cannot open {text}: {error}") from None
+    return path
 
 
 def is_local(path: UPath) -> bool:
     return not path.protocol
 
 
+def redact(location: str) -> str:
+    """`location` without the parts of a URL that can hold credentials: the user and password, and a web query."""
+    # A secret key can hold a slash, and a token can stand alone. Elsewhere, @ is part of an address.
+    location = re.sub(r"^(\w+://)[^/:\[]*:(?!:|\d+/)[^@]*@", r"\1", location)
+    location = re.sub(r"^((?:https?|hf)://)[^/]*@", r"\1", location, flags=re.IGNORECASE)
+    return re.sub(r"^(https?://[^?]*)\?.*?(?=::|$)", r"\1", location, flags=re.IGNORECASE)
+
+
+def printable(name: str | UPath) -> str:
+    """A disk's names need not be UTF-8. The bytes that are not become escapes."""
+    return os.fsencode(str(name)).decode(errors="backslashreplace")
+
+
+@contextmanager
+def reaching(location: str | UPath) -> Iterator[None]:
+    """Turns whatever a remote store's client raises into a message."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, UserError) or "://" not in str(location):
+            raise
+        reason = "it does not exist" if isinstance(error, FileNotFoundError) else str(error).rstrip(".") or repr(error)
+        reason = re.sub(r"\w+://\S+", lambda url: redact(url[0]), reason.splitlines()[0])
+        raise UserError(f"Cannot use {redact(str(location))}: {reason}. Check the address and credentials.") from None
+
+
+def retrying(location: str | UPath, action: Callable[[], T]) -> T:
+    """The result of `action`, which is tried for about a minute while a remote `location` is failing."""
+    with reaching(location):
+        for seconds in RETRY_SECONDS if "://" in str(location) else ():
+            try:
+                return action()
+            except (UserError, FileNotFoundError, PermissionError, NotImplementedError):
+                raise
+            except Exception:  # Each client has its own errors for a lost connection.
+                time.sleep(seconds)
+        return action()
+
+
 def write_atomically(path: UPath, content: bytes) -> None:
     """After this call or a crash in it, `path` holds either all of `content` or what it held before."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     if not is_local(path):
-        path.write_bytes(content)  # An object appears only when its upload is complete.
+        # An object appears only when its upload is complete.
+        retrying(path, lambda: path.fs.pipe_file(path.path, content))
         return
+    path.parent.mkdir(parents=True, exist_ok=True)
     partial = Path(str(path.parent), f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
@@ -56,8 +112,13 @@ def write_document(path: UPath, version: int, content: dict[str, Any]) -> None:
 
 def read_document(path: UPath, version: int) -> dict[str, Any]:
     """The content of a JSON file that `write_document` wrote in format `version`."""
+    return parse_document(path, version, retrying(path, path.read_bytes))
+
+
+def parse_document(path: UPath, version: int, text: bytes) -> dict[str, Any]:
+    """As `read_document`, for the `text` that was read from `path`."""
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
         found = content.pop("format")
     except (ValueError, KeyError, TypeError, AttributeError):
         raise UserError(f"{path} is damaged, or ftn did not write it.") from None
@@ -71,10 +132,8 @@ def check_format(path: UPath, found: object, version: int) -> None:
 
 
 def lock(path: UPath) -> AbstractContextManager[object]:
-    """Makes processes that share a disk take turns at `path`. Object stores have no locks."""
-    if not is_local(path):
-        return nullcontext()
-    return FileLock(f"{path}.lock")
+    """Makes processes that share a disk take turns at `path`. Object stores have no locks, so the workspace does."""
+    return FileLock(f"{path if is_local(path) else home() / 'locks' / fingerprint(str(path))}.lock")
 
 
 def fingerprint(content: object) -> str:

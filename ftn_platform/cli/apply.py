@@ -1,6 +1,8 @@
 """`ftn apply`"""
 
+import os
 from argparse import Namespace
+from pathlib import PurePosixPath
 
 import torch
 from upath import UPath
@@ -8,11 +10,12 @@ from upath import UPath
 from ftn_platform import storage
 from ftn_platform.api import load
 from ftn_platform.cli.reply import Reply
-from ftn_platform.data.sources import list_images
+from ftn_platform.data import images_among, list_files, no_images
 from ftn_platform.errors import UserError
-from ftn_platform.images import SUFFIXES, Picture, decode, encode
+from ftn_platform.images import OTHER_SUFFIXES, SUFFIXES, Picture, check_file_size, decode, encode
 from ftn_platform.inference import Processor, best_device
 from ftn_platform.progress import StepBars
+from ftn_platform.storage import printable
 
 
 def run(arguments: Namespace) -> Reply:
@@ -23,57 +26,88 @@ def run(arguments: Namespace) -> Reply:
     alpha = arguments.alpha if arguments.level is None else dial.alpha_for(arguments.level)
     process = Processor(dial, _read(mask) if mask else alpha)
 
-    written, failures = [], {}
+    written: dict[object, str] = {}
+    failures = {}
     with StepBars() as bars:
         for done, (source, target) in enumerate(routes, 1):
             try:
-                storage.write_atomically(target, encode(process(_read(source)), target.suffix))
-                written.append(str(target))
+                # Only the disk knows whether it takes a.png and A.png for one name.
+                if twin := written.get(_identity(target)):
+                    raise UserError(f"{target} is the same file as {twin} on this disk. Rename one of the inputs.")
+                _write(target, encode(process(_read(source)), target.suffix))
+                written[_identity(target)] = printable(target)
             except UserError as error:
                 if len(routes) == 1:
                     raise
-                failures[str(source)] = str(error)
-                bars.say(source.name, f"failed. {error}")
+                failures[printable(source)] = str(error)
+                bars.say(printable(source.name), f"failed. {error}")
             bars.advance("images", done, len(routes))
-    where = written[0] if len(routes) == 1 else f"{len(written)} of {len(routes)} images to {arguments.out}"
+    outputs = list(written.values())
+    where = outputs[0] if len(routes) == 1 else f"{len(outputs)} of {len(routes)} images to {printable(arguments.out)}"
     strength = "with the α-map" if mask else f"at α = {alpha:.3g}"
-    document = {"alpha": alpha, "outputs": written, "failures": failures}
+    document = {"alpha": alpha, "outputs": outputs, "failures": failures}
     return Reply(document, [f"Wrote {where} {strength}."], failed=bool(failures))
 
 
 def _read(path: UPath) -> Picture:
     try:
-        return decode(path.read_bytes(), str(path))
+        check_file_size(storage.retrying(path, path.stat).st_size, printable(path))
+        return decode(storage.retrying(path, path.read_bytes), printable(path))
     except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
+        raise UserError(f"{printable(path)} cannot be read: {error.strerror}.") from None
+
+
+def _write(path: UPath, content: bytes) -> None:
+    try:
+        storage.write_atomically(path, content)
+    except OSError as error:
+        raise UserError(f"{printable(path)} cannot be written: {error.strerror}.") from None
 
 
 def _routes(inputs: list[str], out: UPath) -> list[tuple[UPath, UPath]]:
     """Each input file with its output. Folders keep their structure; among several, each keeps its name."""
+    with storage.reaching(out):
+        into_folder, onto_file = out.is_dir(), out.is_file()
     routes = []
     for given in inputs:
-        path = storage.locate(given)
-        if not path.exists():
+        path, name = storage.locate(given), PurePosixPath(given).name
+        with storage.reaching(path):
+            is_file, is_folder = path.is_file(), path.is_dir()
+        if not (is_file or is_folder):
             raise UserError(f"{given} does not exist. Give image files or folders.")
-        if path.is_dir():
+        if not is_file:
+            if not (files := images_among(list_files(given))):
+                raise no_images(given)
             folder = out / path.name if len(inputs) > 1 else out
-            routes += [(path / file.name, folder / file.name) for file in list_images(given)]
-        elif len(inputs) == 1 and out.suffix.lower() in SUFFIXES and not out.is_dir():
-            return [(path, out)]
-        elif (named := out / UPath(given).name).suffix.lower() in SUFFIXES:
-            routes.append((path, named))
+            routes += [(path / file.name, folder / file.name) for file in files]
+        elif len(inputs) == 1 and not into_folder and out.suffix.lower() in SUFFIXES + OTHER_SUFFIXES:
+            return [(path, _image_path(out))]
         else:
-            raise UserError(f"{given} is not an image file. Those end in {', '.join(SUFFIXES)}.")
-    if out.is_file():
+            routes.append((path, _image_path(out / name)))
+    if onto_file:
         raise UserError(f"{out} is a file, and the output must be a folder. Choose another -o.")
     return list(dict.fromkeys(routes))
 
 
+def _image_path(path: UPath) -> UPath:
+    if path.suffix.lower() not in SUFFIXES:
+        raise UserError(f"{path.name} is not an image file that ftn can handle. Those end in {', '.join(SUFFIXES)}.")
+    return path
+
+
 def _check_routes(routes: list[tuple[UPath, UPath]], mask: UPath | None) -> None:
-    inputs = {storage.locate(source) for source, _ in routes} | {mask}
+    inputs = {_identity(source) for source, _ in routes} | {mask and _identity(mask)}
     taken: dict[UPath, UPath] = {}
     for source, target in routes:
-        if storage.locate(target) in inputs:
+        if _identity(target) in inputs:
             raise UserError(f"Writing {target} would overwrite an input. Choose an -o outside the inputs.")
         if (other := taken.setdefault(target, source)) != source:
             raise UserError(f"{other} and {source} would both be written to {target}. Give their parent folder.")
+
+
+def _identity(path: UPath) -> object:
+    """Equal for two paths to one file, through links and on disks that ignore case."""
+    if storage.is_local(path) and os.access(str(path), os.F_OK):
+        status = path.stat()
+        return status.st_dev, status.st_ino
+    return path

@@ -1,47 +1,48 @@
-"""Webdataset shards with a manifest: writing them, and reading them back."""
+"""Webdataset shards with a manifest, and reading them.
 
-import hashlib
-import io
+Reading is by byte range, so nothing in a shard is ever parsed, unpacked or run.
+"""
+
 import itertools
 import logging
-import tarfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
-import numpy as np
-import torch
+from pydantic import NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 from upath import UPath
-from webdataset import TarWriter
-from webdataset.tariterators import tar_file_iterator
 
 from ftn_platform import storage
-from ftn_platform.data.sources import ImageFile, check_source, list_images
+from ftn_platform.data import transfer
+from ftn_platform.data.cache import Cache
 from ftn_platform.errors import UserError
-from ftn_platform.images import decode
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-SHARD_BYTES = 64_000_000
-_UNFINISHED = ".unfinished"
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     """One image in a set of shards."""
 
-    shard: str
-    member: str
-    """The file's name in the shard. It is generated, because webdataset splits keys at their first dot."""
     name: str
-    height: int
-    width: int
+    height: PositiveInt
+    width: PositiveInt
     digest: str
     """Of the decoded pixels, so it finds one image under two names or formats."""
+    thumbnail: str
+    """A few grey values in hexadecimal, which barely move when the image is saved again."""
+    checksum: int
+    """CRC-32 of the file."""
+    size: PositiveInt
+    shard: NonNegativeInt
+    """A number and not a name, so that no manifest can point outside its folder."""
+    offset: NonNegativeInt
 
     @property
     def area(self) -> int:
@@ -49,11 +50,23 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Manifest:
+    source: str
+    """The stamp of what was sharded."""
+    shards: list[int]
+    """Each one's size."""
+    images: list[Entry]
+    skipped: list[str]
+    """What is wrong with each file that was left out."""
+
+
+@dataclass(frozen=True)
 class ImageSet:
     """Images in shards, in a fixed order."""
 
     folder: UPath
-    entries: tuple[Entry, ...]
+    entries: tuple[Entry, ...] = field(repr=False)
+    cache: Cache | None = None
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -70,135 +83,83 @@ class ImageSet:
     def by_shard(self) -> Iterator[list[tuple[Entry, bytes]]]:
         """Each entry with its file's content, one shard at a time."""
         for shard, entries in itertools.groupby(self.entries, key=lambda entry: entry.shard):
-            yield _read_shard(self.folder / shard, {entry.member: entry for entry in entries})
+            yield self._read(self.folder / shard_name(shard), list(entries))
 
     def __iter__(self) -> Iterator[tuple[Entry, bytes]]:
         return itertools.chain.from_iterable(self.by_shard())
 
+    def _read(self, shard: UPath, entries: list[Entry]) -> list[tuple[Entry, bytes]]:
+        start, stop = min(entry.offset for entry in entries), max(entry.offset + entry.size for entry in entries)
+        key = storage.fingerprint([(entry.offset, entry.checksum, entry.digest) for entry in entries])
+        if self.cache and (images := _split(self.cache.get(key) or b"", start, entries)):
+            return images
+        try:
+            span = transfer.read(str(shard), start, stop)
+        except FileNotFoundError:
+            raise _damaged(shard) from None
+        if not (images := _split(span, start, entries)):
+            raise _damaged(shard)
+        if self.cache:
+            self.cache.put(key, span)
+        return images
+
+
+def shard_name(index: int) -> str:
+    return f"ftn-{index:06d}.tar"
+
+
+def is_shard_name(name: str) -> bool:
+    return re.fullmatch(r"ftn-\d{6,}\.tar", PurePosixPath(name).name) is not None
+
+
+def holds_shards(folder: UPath) -> bool:
+    """Other tools write a file called manifest.json too."""
+    with storage.reaching(folder):
+        return (folder / MANIFEST).is_file() and any(map(is_shard_name, _sizes(folder)))
+
+
+def write_manifest(folder: UPath, manifest: Manifest) -> None:
+    storage.write_document(folder / MANIFEST, FORMAT, asdict(manifest))
+
+
+def read_manifest(folder: UPath) -> Manifest:
+    """The manifest of a whole set. Where shards can be listed, each is checked for its size."""
+    path = folder / MANIFEST
+    try:
+        manifest = TypeAdapter(Manifest).validate_python(storage.parse_document(path, FORMAT, transfer.read(str(path))))
+    except ValidationError:
+        raise _damaged(path) from None
+    if not manifest.images:
+        raise _damaged(path)
+    if not transfer.is_web(str(folder)):
+        sizes = storage.retrying(folder, lambda: _sizes(folder))
+        for index, size in enumerate(manifest.shards):
+            if sizes.get(shard_name(index)) != size:
+                raise _damaged(folder / shard_name(index))
+    return manifest
+
 
 def open_shards(folder: UPath) -> ImageSet:
     """The set that `write_shards` left in `folder`."""
-    manifest = storage.read_document(folder / MANIFEST, FORMAT)
-    sizes = {PurePosixPath(file["name"]).name: file["size"] for file in folder.fs.ls(folder.path, detail=True)}
-    for shard, size in manifest["shards"].items():
-        if sizes.get(shard) != size:
-            raise _damaged(folder / shard)
-    for problem in manifest["skipped"][:10]:
+    manifest = read_manifest(folder)
+    for problem in manifest.skipped[:10]:
         log.warning("Skipped: %s", problem)
-    if skipped := len(manifest["skipped"]):
-        log.warning("Unreadable files left out: %d. %s lists them.", skipped, folder / MANIFEST)
-    return ImageSet(folder, tuple(Entry(**entry) for entry in manifest["images"]))
+    if manifest.skipped:
+        log.warning("Unreadable files left out: %d. %s lists them.", len(manifest.skipped), folder / MANIFEST)
+    return ImageSet(folder, tuple(manifest.images), None if storage.is_local(folder) else Cache.of_workspace())
 
 
-def shard_once(location: str, cache: UPath) -> ImageSet:
-    """The images at `location`. Unless they are shards already, they are sharded below `cache` on first use."""
-    check_source(location)
-    if not location.startswith("sample:") and _holds_shards(path := storage.locate(location)):
-        return open_shards(path)
-    files = list_images(location)
-    folder = cache / _stamp(files)
-    with storage.lock(folder):
-        if not (folder / MANIFEST).exists():
-            log.info("Sharding %d images from %s", len(files), location)
-        return write_shards(files, folder)
+def _sizes(folder: UPath) -> dict[str, int]:
+    # A link is listed with its own size, and not its target's.
+    files = (folder.fs.info(file["name"]) if file.get("islink") else file for file in folder.fs.ls(folder.path, True))
+    return {PurePosixPath(file["name"]).name: file["size"] for file in files}
 
 
-def write_shards(
-    files: Sequence[ImageFile],
-    folder: UPath,
-    shard_bytes: int = SHARD_BYTES,
-    advance: Callable[[], object] = lambda: None,
-) -> ImageSet:
-    """Copies `files` unchanged into shards in `folder`, leaving out the unreadable ones.
-
-    The manifest is written last, so a set that has one is whole. `advance` is called once per file.
-    """
-    source = _stamp(files)
-    if _holds_shards(folder) and storage.read_document(folder / MANIFEST, FORMAT)["source"] == source:
-        return open_shards(folder)
-    _claim(folder)
-    skipped: list[str] = []
-    entries: list[Entry] = []
-    sizes: dict[str, int] = {}
-    # Neighbours in a folder are often alike, and the pool holds neighbours in the shards.
-    shuffled = sorted(files, key=lambda file: storage.fingerprint(file.name))
-    images = _readable(shuffled, skipped, advance)
-    for first in images:
-        shard, buffer = f"shard-{len(sizes):06d}.tar", io.BytesIO()
-        with TarWriter(buffer, mtime=0) as writer:
-            for entry, content in itertools.chain([first], images):
-                key, suffix = f"{len(entries):09d}", PurePosixPath(entry.name).suffix.lower()
-                writer.write({"__key__": key, suffix[1:]: content, "json": {"name": entry.name}})
-                entries.append(replace(entry, shard=shard, member=key + suffix))
-                if buffer.tell() >= shard_bytes:
-                    break
-        storage.write_atomically(folder / shard, buffer.getvalue())
-        sizes[shard] = buffer.tell()
-    if not entries:
-        raise UserError(f"None of the {len(files)} image files can be read. The first: {skipped[0]}")
-    manifest = {"source": source, "shards": sizes, "images": list(map(asdict, entries)), "skipped": skipped}
-    storage.write_document(folder / MANIFEST, FORMAT, manifest)
-    (folder / _UNFINISHED).unlink()
-    return open_shards(folder)
+def _split(span: bytes, start: int, entries: list[Entry]) -> list[tuple[Entry, bytes]] | None:
+    """The files in the part of a shard that begins at `start`, unless one of them is damaged."""
+    images = [(entry, span[entry.offset - start : entry.offset - start + entry.size]) for entry in entries]
+    return images if all(zlib.crc32(content) == entry.checksum for entry, content in images) else None
 
 
-def _holds_shards(folder: UPath) -> bool:
-    return (folder / MANIFEST).is_file() and any(folder.glob("shard-*.tar"))
-
-
-def _stamp(files: Sequence[ImageFile]) -> str:
-    return storage.fingerprint([(file.name, file.stamp) for file in files])
-
-
-def _claim(folder: UPath) -> None:
-    """Makes sure that `folder` holds nothing but what an interrupted run of ours left."""
-    if (folder / _UNFINISHED).exists() and not (folder / MANIFEST).exists():
-        for leftover in folder.glob("shard-*.tar"):
-            leftover.unlink()
-    elif folder.is_file() or (folder.exists() and any(folder.iterdir())):
-        raise UserError(f"{folder} is not an empty folder. Choose another, or remove it first.")
-    storage.write_atomically(folder / _UNFINISHED, b"")
-
-
-def _readable(
-    files: Sequence[ImageFile], skipped: list[str], advance: Callable[[], object]
-) -> Iterator[tuple[Entry, bytes]]:
-    threads = torch.get_num_threads()
-    with ThreadPoolExecutor(threads) as executor:
-        for start in range(0, len(files), 8 * threads):
-            for outcome in executor.map(_inspect, files[start : start + 8 * threads]):
-                advance()
-                if isinstance(outcome, str):
-                    skipped.append(outcome)
-                else:
-                    yield outcome
-
-
-def _inspect(file: ImageFile) -> tuple[Entry, bytes] | str:
-    """The file's entry and content, or what is wrong with it."""
-    try:
-        content = file.read()
-        pixels = decode(content, file.name).eight_bit(3)
-    except UserError as error:
-        return str(error)
-    except (FileNotFoundError, PermissionError) as error:
-        return f"{file.name} cannot be read: {error.strerror}."
-    digest = hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()[:16]
-    return Entry("", "", file.name, pixels.shape[0], pixels.shape[1], digest), content
-
-
-def _read_shard(path: UPath, wanted: dict[str, Entry]) -> list[tuple[Entry, bytes]]:
-    # webdataset gets an open file, because it would run a `pipe:` address in a shell.
-    try:
-        with path.open("rb") as stream:
-            members = itertools.islice(tar_file_iterator(stream, select_files=wanted.__contains__), len(wanted))
-            found = [(wanted[member["fname"]], member["data"]) for member in members]
-    except tarfile.TarError:
-        raise _damaged(path) from None
-    if len(found) < len(wanted):
-        raise _damaged(path)
-    return found
-
-
-def _damaged(shard: UPath) -> UserError:
-    return UserError(f"{shard} is missing or damaged. Copy it again, or remove {shard.parent} and shard anew.")
+def _damaged(file: UPath) -> UserError:
+    return UserError(f"{file} is missing or damaged. Copy it again, or remove {file.parent} and shard anew.")

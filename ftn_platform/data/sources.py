@@ -1,92 +1,182 @@
-"""Finding the image files at a location."""
+"""What a location stands for: a folder, archives, shards, a published set or a Hugging Face data set."""
 
-import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from importlib.resources import files
+import logging
+import re
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import partial
+from importlib import resources
 from pathlib import Path
 
 from upath import UPath
 
 from ftn_platform import storage
+from ftn_platform.data import transfer
+from ftn_platform.data.archives import is_archive, read_archive, shuffled_order
+from ftn_platform.data.downloads import PUBLISHED, local_copy
+from ftn_platform.data.files import (
+    File,
+    ImageFile,
+    existing,
+    expand,
+    images_among,
+    list_files,
+    local_file,
+    no_images,
+    web_name,
+)
+from ftn_platform.data.hub import HubSet
+from ftn_platform.data.shards import MANIFEST, ImageSet, holds_shards, is_shard_name, open_shards
 from ftn_platform.errors import UserError, unknown
-from ftn_platform.images import SUFFIXES, is_image_name
+from ftn_platform.images import is_image_name
+from ftn_platform.progress import StepBars
 
 # Photos that scikit-image ships; docs/data.md credits them.
 SAMPLES = {
-    "sample:train": (
-        "astronaut.png",
-        "coffee.png",
-        "motorcycle_left.png",
-        "ihc.png",
-        "grass.png",
-        "gravel.png",
-    ),
+    "sample:train": ("astronaut.png", "coffee.png", "motorcycle_left.png", "ihc.png", "grass.png", "gravel.png"),
     "sample:validation": ("chelsea.png", "coins.png"),
     "sample:test": ("rocket.jpg", "camera.png"),
 }
+_NAMES = (*SAMPLES, *PUBLISHED)
+
+Images = Generator[ImageFile, None, None]
+Wanted = Callable[[str], bool]
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class ImageFile:
-    name: str
-    """The path below the source, with forward slashes."""
+class Source:
+    label: str
+    """The location without its credentials."""
     stamp: str
-    """Changes when the content does, and costs no reading."""
-    read: Callable[[], bytes]
+    """Changes when the images do, and costs no reading."""
+    images: Callable[[StepBars], Images]
+    sharded: ImageSet | None = None
+    """Set if the images are in shards of ours already."""
 
 
 def check_source(location: str) -> None:
-    """Refuses a location that does not exist, without listing it."""
-    if location.startswith("sample:"):
-        if location not in SAMPLES:
-            raise unknown("sample set", location, SAMPLES)
-    elif not (path := storage.locate(location)).exists():
-        raise UserError(f"{path} does not exist. Give a folder of images or of shards.")
+    """Refuses a location that does not exist, without listing it. Names and hf:// need no network."""
+    place, _ = _split(location)
+    if place.startswith("hf://"):
+        HubSet.parse(place)
+    elif transfer.is_web(first := expand(place)[0]):
+        if not _is_web_file(first) and (first != place or "?" in first):
+            raise UserError(
+                f"{storage.redact(first)} has no archive's or image's suffix. Download it and give the file."
+            )
+        url = first if _is_web_file(first) else str(storage.locate(first) / MANIFEST)
+        with storage.reaching(url):
+            transfer.probe(url)
+    elif not _is_name(place):
+        existing(first)
 
 
-def list_images(location: str) -> list[ImageFile]:
-    """The image files at or below `location`, by name."""
+def open_source(location: str) -> Source:
+    """Lists what is at `location`. No image is read or downloaded before `images` is called."""
     check_source(location)
-    if location in SAMPLES:
-        found = [_local(name, Path(str(files("skimage") / "data" / name))) for name in SAMPLES[location]]
-    else:
-        path = storage.locate(location)
-        found = list(_walk_local(Path(str(path))) if storage.is_local(path) else _walk_remote(path))
-    if not found:
-        raise UserError(f"{location} holds no images. They must end in {', '.join(SUFFIXES)}.")
-    return sorted(found, key=lambda file: file.name)
+    place, pattern = _split(location)
+    label = storage.redact(location)
+
+    def wanted(name: str) -> bool:
+        return fnmatchcase(name, pattern) or fnmatchcase(name, f"*/{pattern}")
+
+    def source(identity: object, images: Callable[[StepBars], Images]) -> Source:
+        return Source(label, storage.fingerprint([identity, pattern]), images)
+
+    if place.startswith("hf://"):
+        hub = HubSet.parse(place)
+        version = hub.version()
+        return source([place, version], lambda bars: (file for file in hub.images(version, bars) if wanted(file.name)))
+    if place in PUBLISHED and _is_name(place):
+        address = PUBLISHED[place].address  # What is published never changes, so a second use needs no network.
+        return source(storage.redact(address), lambda bars: _from_archives(list_files(address), wanted, bars))
+    if folder := _own_shards(place):
+        whole = open_shards(folder)
+        if not (chosen := whole.subset(entry for entry in whole.entries if wanted(entry.name))):
+            raise no_images(label)
+        identity = [(entry.name, entry.checksum, entry.digest) for entry in chosen.entries]
+        return replace(source(identity, partial(_from_shards, chosen)), sharded=chosen)
+
+    files = _files(place)
+    images = [file for file in images_among(files) if wanted(file.name)]
+    archives = [file for file in files if is_archive(file.name)]
+    if images:
+        if others := [file.name for file in archives if not is_shard_name(file.name)]:
+            log.warning(
+                "%s holds images, so its %d archive(s), such as %s, are left out.", label, len(others), others[0]
+            )
+        return source([file.stamp for file in images], partial(_from_files, images))
+    if not archives:
+        raise no_images(label)
+    named = {Path(part).name for part in expand(place)}
+    if ours := [file for file in archives if is_shard_name(file.name) and file.name not in named]:
+        raise UserError(
+            f"{label} holds {ours[0].name}, but is not a whole set of shards: it has no {MANIFEST}. "
+            "Give the folder that has one, or finish the copy or the `ftn shards` that was interrupted."
+        )
+    return source([file.stamp for file in archives], partial(_from_archives, archives, wanted))
 
 
-def _local(name: str, path: Path) -> ImageFile:
-    status = path.stat() if path.exists() else path.lstat()  # A broken link is reported when it is read.
-    return ImageFile(name, f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}", path.read_bytes)
+def _split(location: str) -> tuple[str, str]:
+    """`PLACE::PATTERN` takes only the images whose names match. The colons in an IPv6 host are not that."""
+    place, *pattern = re.split(r"::(?![\w:]*\])", location, maxsplit=1)
+    return place, pattern[0] if pattern else "*"
 
 
-def _walk_local(root: Path) -> Iterator[ImageFile]:
-    if root.is_file() and root.suffix.lower() in SUFFIXES:
-        yield _local(root.name, root)
-    # The workspace holds pictures of our own making, and a link may lead back to a folder already seen.
-    seen = {storage.home().resolve(), root}
-    for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_unlistable):
-        for subfolder in sorted(subfolders):
-            target = Path(folder, subfolder).resolve()
-            if target in seen or subfolder.startswith("."):
-                subfolders.remove(subfolder)
-            seen.add(target)
-        subfolders.sort()
-        for path in (Path(folder, name) for name in names):
-            if is_image_name(name := path.relative_to(root).as_posix()):
-                yield _local(name, path)
+def _is_name(place: str) -> bool:
+    """A folder that is called `coco` wins over the name."""
+    if place.partition(":")[0] not in {name.partition(":")[0] for name in _NAMES} or Path(place).exists():
+        return False
+    if ":" in place and place not in _NAMES:
+        raise unknown("data set", place, _NAMES)
+    return place in _NAMES
 
 
-def _unlistable(error: OSError) -> None:
-    if not isinstance(error, NotADirectoryError):
-        raise UserError(f"Cannot list {error.filename}: {error.strerror}.")
+def _is_web_file(url: str) -> bool:
+    """Any other web address is a folder of our shards."""
+    return is_archive(web_name(url)) or is_image_name(web_name(url))
 
 
-def _walk_remote(root: UPath) -> Iterator[ImageFile]:
-    for path, details in root.fs.find(root.path, detail=True).items():
-        name = path.removeprefix(root.path).strip("/")
-        if is_image_name(name or root.name):
-            yield ImageFile(name or root.name, f"{root} {sorted(details.items())}", (root / name).read_bytes)
+def _own_shards(place: str) -> UPath | None:
+    if _is_name(place) or expand(place) != [place]:
+        return None
+    if transfer.is_web(place):
+        return None if _is_web_file(place) else storage.locate(place)
+    return folder if holds_shards(folder := storage.locate(place)) else None
+
+
+def _files(place: str) -> list[File]:
+    if _is_name(place):
+        return [local_file(name, Path(str(resources.files("skimage") / "data" / name))) for name in SAMPLES[place]]
+    return [file for part in expand(place) for file in list_files(part)]
+
+
+def _from_files(files: Sequence[File], bars: StepBars) -> Images:
+    for done, file in enumerate(sorted(files, key=lambda file: shuffled_order(file.name)), 1):
+        yield ImageFile(file.name, file.size or 0, file.read)
+        bars.advance("images", done, len(files))
+
+
+def _from_archives(archives: Sequence[File], wanted: Wanted, bars: StepBars) -> Images:
+    """Remote archives are on the disk one at a time. Among several, each image's name begins with its archive's."""
+
+    def advance(what: str, index: int, share: float) -> None:
+        bars.advance(f"percent {what}", int(100 * (index + share) / len(archives)), 100)
+
+    for index, archive in enumerate(archives):
+        prefix = f"{archive.name}/" if len(archives) > 1 else ""
+        with local_copy(archive, partial(advance, "downloaded", index)) as path:
+            members = read_archive(path, archive.name, lambda name: is_image_name(name) and wanted(name))
+            for name, content, share in members:
+                yield ImageFile(prefix + name, len(content), partial(bytes, content))
+                advance("sharded", index, share)
+            advance("sharded", index, 1)
+
+
+def _from_shards(images: ImageSet, bars: StepBars) -> Images:
+    for done, (entry, content) in enumerate(images, 1):
+        yield ImageFile(entry.name, entry.size, partial(bytes, content))
+        bars.advance("images", done, len(images))

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from upath import UPath
 
 from ftn_platform.config import Data
-from ftn_platform.data.shards import ImageSet, shard_once
+from ftn_platform.data.copies import copies
+from ftn_platform.data.sharding import shard_once
+from ftn_platform.data.shards import ImageSet
 from ftn_platform.errors import UserError
 
 MAX_HELD_OUT = 16
@@ -27,20 +29,17 @@ class Splits:
 
 def prepare_splits(data: Data, cache: UPath) -> Splits:
     """Shards what needs it. No image is in two splits, and every training image holds a patch."""
-    train = _large_enough(shard_once(data.train, cache), data.patch)
-    if data.validation:
-        validation = shard_once(data.validation, cache)
-    else:
-        train, validation = _hold_out(train)
-    splits = Splits(train, validation, shard_once(data.test, cache) if data.test else None)
-    for (first, ones), (second, others) in itertools.combinations(splits.named().items(), 2):
-        digests = {entry.digest for entry in ones.entries}
-        if shared := sorted(entry.name for entry in others.entries if entry.digest in digests):
+    locations = {"train": data.train, "validation": data.validation, "test": data.test}
+    sets = {name: shard_once(location, cache) for name, location in locations.items() if location}
+    train = sets["train"] = _large_enough(sets["train"], data.patch)
+    for (first, ones), (second, others) in itertools.combinations(sets.items(), 2):
+        if shared := sorted(entry.name for entry in copies(ones, others)):
             raise UserError(
                 f"data.{first} and data.{second} share {_count(shared)}. "
                 "Scores on images already seen mean nothing, so remove them from one of the two."
             )
-    return splits
+    train, validation = (train, sets["validation"]) if data.validation else _hold_out(train)
+    return Splits(train, validation, sets.get("test"))
 
 
 def _large_enough(images: ImageSet, patch: int) -> ImageSet:
@@ -53,15 +52,15 @@ def _large_enough(images: ImageSet, patch: int) -> ImageSet:
 
 
 def _hold_out(images: ImageSet) -> tuple[ImageSet, ImageSet]:
-    digests = list(dict.fromkeys(entry.digest for entry in images.entries))
-    if len(digests) < 2:
+    """Chosen by their digests, so they come from all over the set. Their copies leave the training images too."""
+    digests = sorted({entry.digest for entry in images.entries})
+    chosen = set(digests[: min(max(len(digests) // 10, 1), MAX_HELD_OUT)])
+    held = images.subset(entry for entry in images.entries if entry.digest in chosen)
+    seen = set(copies(held, images))
+    if len(seen) == len(images):
         raise UserError("data.train has one usable image, so none can be held out. Set data.validation.")
-    held = set(digests[-min(max(len(digests) // 10, 1), MAX_HELD_OUT) :])
     log.info("data.validation is not set, so %d of %d training images are held out.", len(held), len(images))
-    return (
-        images.subset(entry for entry in images.entries if entry.digest not in held),
-        images.subset(entry for entry in images.entries if entry.digest in held),
-    )
+    return images.subset(entry for entry in images.entries if entry not in seen), held
 
 
 def _count(names: list[str]) -> str:

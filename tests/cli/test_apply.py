@@ -1,11 +1,14 @@
+import json
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from ftn_platform.images import to_pixels, to_tensor
+from ftn_platform.images import Picture, decode, encode, to_pixels, to_tensor
 
 
 @pytest.fixture(autouse=True)
@@ -52,3 +55,85 @@ def test_no_input_is_overwritten_and_no_two_share_an_output(cli, arguments, mess
     assert answer.status == 2
     assert message in answer.err
     assert {path: path.read_bytes() for path in Path().rglob("*.png")} == before
+
+
+def test_awkward_names_each_keep_their_own_output(cli, dial):
+    names = ["a.1.png", "a.2.png", "x.png", "x.jpg", "one/y.png", "two/y.png", "IMG.JPG", "照片 1.png", "[1]::?#.png"]
+    for index, name in enumerate(names):
+        Path("odd", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8 + index, 5), (20 * index, 90, 200)).save(Path("odd", name))
+    Path("odd/__MACOSX").mkdir()
+    for junk in ("Thumbs.db", ".DS_Store", "__MACOSX/._x.png", "phone.HEIC"):
+        Path("odd", junk).write_text("junk")
+    answer = cli("apply", "dial", "odd", "-o", "out", "--alpha", "1", "--json")
+    assert sorted(answer.json["outputs"]) == sorted(str(Path("out", name).resolve()) for name in names)
+    assert "left out for their format: 1 .heic" in answer.err
+    for name in names:
+        expected = to_pixels(dial(to_tensor(pixels(Path("odd", name))), alpha=1).detach())
+        np.testing.assert_allclose(pixels(Path("out", name)), expected, atol=12 if "jpg" in name.lower() else 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8_is_kept(cli):
+    name = os.fsdecode(b"caf\xe9.png")
+    shutil.copy("in/0.png", name)
+    assert "caf\\xe9.png" in cli("apply", "dial", name, "-o", "out", "--alpha", "1").out
+    assert os.listdir(b"out") == [b"caf\xe9.png"]  # noqa: PTH208
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 2), (543, 337)])
+def test_any_size_comes_out_as_the_model_gives_it(cli, dial, size):
+    Image.open("in/0.png").resize(size).save("photo.png")
+    assert cli("apply", "dial", "photo.png", "-o", "out.png", "--alpha", "1").status == 0
+    assert Image.open("out.png").size == size
+    expected = to_pixels(dial(to_tensor(pixels("photo.png")), alpha=1).detach())
+    np.testing.assert_allclose(pixels("out.png"), expected, atol=1)
+
+
+@pytest.mark.parametrize(("colours", "transparent"), [(1, False), (1, True), (3, True)])
+def test_sixteen_bits_grey_and_transparency_come_out_as_they_went_in(cli, dial, colours, transparent):
+    values = np.random.default_rng(0).integers(20_000, 40_000, (12, 10, 4), np.uint16)
+    picture = Picture(values[..., :colours], values[..., 3:] if transparent else None)
+    Path("deep.png").write_bytes(encode(picture, ".png"))
+    assert cli("apply", "dial", "deep.png", "-o", "out.png", "--alpha", "1").status == 0
+    written = decode(Path("out.png").read_bytes(), "out.png")
+    output = dial(to_tensor(picture.pixels).expand(-1, 3, -1, -1), alpha=1).detach()
+    expected = to_pixels(output if colours == 3 else output.mean(1, True), np.uint16)
+    np.testing.assert_allclose(written.pixels, expected, atol=1, strict=True)
+    np.testing.assert_array_equal(written.opacity, picture.opacity, strict=True)
+
+
+def test_a_truncated_jpeg_and_a_blocked_output_stop_no_other_file(cli):
+    Image.open("in/0.png").save("whole.jpg", quality=100)
+    Path("in/cut.jpg").write_bytes(Path("whole.jpg").read_bytes()[:1500])
+    Path("out/0.png").mkdir(parents=True)
+    answer = cli("apply", "dial", "in", "-o", "out", "--alpha", "1", "--json")
+    reply = json.loads(answer.out)
+    assert (answer.status, len(reply["outputs"])) == (1, 3)
+    assert sorted(Path(name).name for name in reply["failures"]) == ["0.png", "cut.jpg"]
+
+
+def test_two_names_for_one_output_do_not_overwrite_each_other(cli, dial):
+    Path("out").mkdir()
+    Path("out/sub").symlink_to(".")
+    answer = cli("apply", "dial", "in", "-o", "out", "--alpha", "1")
+    assert (answer.status, answer.err.count("is the same file as")) == (1, 2)
+    expected = to_pixels(dial(to_tensor(pixels("in/0.png")), alpha=1).detach())
+    np.testing.assert_allclose(pixels("out/0.png"), expected, atol=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("empty", "-o", "out"), "empty holds no images"),
+        (("in/0.png", "-o", "out.gif"), "out.gif is not an image file that"),
+        (("dial/model.json", "-o", "out"), "model.json is not an image file that"),
+        (("in", "-o", "dial/model.json"), "must be a folder"),
+    ],
+)
+def test_a_mistaken_path_is_refused_and_nothing_is_written(cli, arguments, message):
+    Path("empty").mkdir()
+    answer = cli("apply", "dial", *arguments, "--alpha", "1")
+    assert answer.status == 2
+    assert message in answer.err
+    assert not list(Path().glob("out*"))

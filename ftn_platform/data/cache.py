@@ -1,0 +1,47 @@
+"""A folder of bounded size for what was fetched from remote shards."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from ftn_platform import storage
+from ftn_platform.errors import UserError
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Processes may share one. It only saves time, so a full or read-only disk is no error."""
+
+    folder: Path
+    limit: int
+
+    @classmethod
+    def of_workspace(cls) -> Self:
+        size = os.environ.get("FTN_CACHE_SIZE") or "10GB"
+        try:
+            return cls(storage.home() / "cache", int(TypeAdapter(ByteSize).validate_python(size)))
+        except ValidationError:
+            raise UserError(f"FTN_CACHE_SIZE is '{size}'. Set it to a size such as 50GB, or to 0.") from None
+
+    def get(self, key: str) -> bytes | None:
+        with suppress(OSError):
+            os.utime(self.folder / key)
+            return (self.folder / key).read_bytes()
+        return None
+
+    def put(self, key: str, content: bytes) -> None:
+        """Makes room first, by removing what has gone unused the longest."""
+        if len(content) > self.limit:
+            return
+        with suppress(OSError), storage.lock(storage.locate(self.folder)):
+            self.folder.mkdir(exist_ok=True)
+            room = self.limit - len(content)
+            for file in sorted(os.scandir(self.folder), key=lambda file: file.stat().st_mtime_ns, reverse=True):
+                room -= file.stat().st_size
+                if room < 0:
+                    Path(file).unlink()
+            storage.write_atomically(storage.locate(self.folder / key), content)

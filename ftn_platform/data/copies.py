@@ -1,0 +1,60 @@
+"""Finding the images that two sets share."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from ftn_platform.data.shards import Entry, ImageSet
+from ftn_platform.images import Picture, decode
+
+_CELLS, _SAMPLES = 6, 16
+# How far the grey values of a copy may be from the original's, in 8-bit steps.
+_MOST_RMS, _MOST_ANYWHERE = 2, 24
+
+
+def thumbnail(pixels: np.ndarray) -> str:
+    """The mean grey value of each cell in a coarse grid, from a sample of its pixels."""
+    rows, columns = (np.linspace(0, side - 1, _CELLS * _SAMPLES).astype(int) for side in pixels.shape[:2])
+    grey = Picture(pixels[np.ix_(rows, columns)]).eight_bit(1)
+    return grey.reshape(_CELLS, _SAMPLES, _CELLS, _SAMPLES).mean((1, 3)).round().astype(np.uint8).tobytes().hex()
+
+
+def copies(ones: ImageSet, others: ImageSet) -> list[Entry]:
+    """The entries of `others` that are in `ones` too.
+
+    Equal pixels are not enough to look for: JPEG decoders round differently, so a test set that was
+    published as PNG differs a little from the JPEG files it was made from.
+    """
+    digests = {entry.digest for entry in ones.entries}
+    by_size = defaultdict(list)
+    for entry in ones.entries:
+        by_size[entry.height, entry.width].append(entry)
+    cells = {size: np.stack([_cells(entry) for entry in entries], axis=1) for size, entries in by_size.items()}
+
+    def has_lookalike(entry: Entry) -> bool:
+        if (size := (entry.height, entry.width)) not in cells:
+            return False
+        mine = _cells(entry)
+        near = np.flatnonzero(abs(cells[size][0] - mine[0]) <= 1)  # One cell rules most images out.
+        gaps = abs(cells[size][:, near] - mine[:, None])
+        if not (gaps <= 1).all(axis=0).any():
+            return False
+        nearest = by_size[size][near[np.square(gaps, dtype=int).sum(axis=0).argmin()]]
+        return _alike(_grey(ones, nearest), _grey(others, entry))
+
+    return [entry for entry in others.entries if entry.digest in digests or has_lookalike(entry)]
+
+
+def _cells(entry: Entry) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex(entry.thumbnail), np.uint8).astype(np.int16)
+
+
+def _grey(images: ImageSet, entry: Entry) -> np.ndarray:
+    ((_, content),) = images.subset([entry])
+    return decode(content, entry.name).eight_bit(1).astype(np.float32)
+
+
+def _alike(one: np.ndarray, other: np.ndarray) -> bool:
+    """Different pictures of a plain wall are close too, so the gap must also be small beside the contrast."""
+    gap = abs(one - other)
+    return bool(gap.max() <= _MOST_ANYWHERE and np.sqrt(np.square(gap).mean()) < min(_MOST_RMS, one.std() / 20))
