@@ -9,7 +9,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from ftn_platform.config.pipeline import Pipeline
 from ftn_platform.config.settings import Settings, validate
@@ -17,8 +19,9 @@ from ftn_platform.errors import UserError, unknown
 
 MAX_VARIANTS = 1000
 
-# Keys whose values on a command line are text, whatever YAML would make of `007` or `photos #2`.
+# Keys whose values are text, whatever YAML would make of `007` or `2024-05-01`.
 _TEXT_KEYS = {"name", "storage", "data.train", "data.validation", "data.test"}
+_SYNTAX = "Use plain spaces, not tabs or no-break spaces, and put text with : # or \\ in single quotes."
 
 # A wheel holds the shipped folders in this package; a checkout has them at its top.
 _HERE = Path(__file__).parent
@@ -150,11 +153,35 @@ def _read(path: Path) -> dict[str, Any]:
     return content
 
 
+class _Constructor(SafeConstructor):
+    def construct_document(self, node: Node) -> Any:
+        _keep_text(node, "")
+        return super().construct_document(node)
+
+
+def _keep_text(node: Node, key: str) -> None:
+    """Marks the values of the text keys as text, also below a sweep's `set`, `variants` and `search`."""
+    if isinstance(node, MappingNode):
+        for name, value in node.value:
+            _keep_text(value, f"{key}.{name.value}")
+    elif isinstance(node, SequenceNode):
+        for value in node.value:
+            _keep_text(value, key)
+    elif key.endswith(tuple(f".{text}" for text in _TEXT_KEYS)) and not str(node.tag).endswith(":null"):
+        node.tag = "tag:yaml.org,2002:str"
+
+
 def _parse(text: str | bytes, origin: str) -> Any:
     # YAML 1.2 reads 1e-4 as a number, and this parser refuses duplicate keys.
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        return yaml.load(text)
     except MarkedYAMLError as error:
-        raise UserError(f"{origin}, line {error.problem_mark.line + 1}: {error.problem}.") from None
+        problem = str(error.problem).partition(" with value ")[0]  # A value can be a URL with credentials.
+        cure = "Remove one." if "duplicate" in problem else _SYNTAX
+        raise UserError(f"{origin}, line {error.problem_mark.line + 1}: {problem}. {cure}") from None
+    except ValueError as error:  # Such as the date 2024-13-01.
+        raise UserError(f"{origin}: {error}. Put the value in quotes if it is text.") from None
     except YAMLError as error:
         raise UserError(f"{origin} is not UTF-8 text: {str(error).splitlines()[0]}.") from None

@@ -39,7 +39,9 @@ def test_a_file_as_people_type_it_equals_the_plain_one(text, encoding):
     [
         (PLAIN + "  steps: 5\n", 'line 6: found duplicate key "steps"'),
         (PLAIN + "base.steps: 5\n", "base.steps is set twice"),
-        (PLAIN.replace("  train", "\ttrain"), "line 2"),
+        (PLAIN.replace("  train", "\ttrain"), "line 2.*not tabs"),
+        (PLAIN.replace("steps: ", "steps:\xa0"), "no-break spaces"),
+        (PLAIN + "seed: 2024-13-01\n", "month must be"),
         ("", "must hold `key: value` lines"),
         ("seed: 1\n", "data.train is not set"),
         (PLAIN + "seed: !!python/object/apply:os.getpid []\n", "could not determine a constructor"),
@@ -79,6 +81,21 @@ def test_several_workers_cannot_share_a_gpu():
 @pytest.mark.parametrize("text", ["007", "1e3", "photos #2", "[old] scans", "a: b", "x=y"])
 def test_a_path_on_the_command_line_stays_text(text):
     assert load_pipeline("quickstart", parse_overrides([f"data.train={text}"])).data.train == text
+
+
+@pytest.mark.parametrize("text", ["007", "1.10", "2024_05", "2024-05-01", "true", "~/scans", r"C:\new", "a.zip::HR/*"])
+def test_a_path_in_a_file_stays_text(text):
+    assert load_pipeline(written(f"data:\n  train: {text}\n  test: ~\n"), {}).data.model_dump(
+        include={"train", "test"}
+    ) == {"train": text, "test": None}
+    sweep = load_sweep(written(f"pipeline: quickstart\nsearch:\n  data.train:\n  - {text}\n"), {})
+    assert [pipeline.data.train for pipeline in sweep.variants.values()] == [text]
+
+
+def test_a_duplicate_key_is_named_without_its_values():
+    with pytest.raises(UserError, match='duplicate key "train"') as caught:
+        load_pipeline(written("data:\n  train: a.zip?sig=SECRET\n  train: b.zip?sig=SECRET\n"), {})
+    assert "SECRET" not in str(caught.value)
 
 
 def test_another_choice_starts_without_the_old_options():
