@@ -71,7 +71,7 @@ def reaching(location: str | UPath) -> Iterator[None]:
         if isinstance(error, UserError) or "://" not in str(location):
             raise
         reason = "it does not exist" if isinstance(error, FileNotFoundError) else str(error).rstrip(".") or repr(error)
-        reason = re.sub(r"\w+://\S+", lambda url: redact(url[0]), reason.splitlines()[0])
+        reason = re.sub(r"\w+://\S+", lambda url: redact(url[0]), " ".join(reason.split())[:300])
         raise UserError(f"Cannot use {redact(str(location))}: {reason}. Check the address and credentials.") from None
 
 

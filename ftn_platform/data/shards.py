@@ -115,7 +115,7 @@ def is_shard_name(name: str) -> bool:
 def holds_shards(folder: UPath) -> bool:
     """Other tools write a file called manifest.json too."""
     with storage.reaching(folder):
-        return (folder / MANIFEST).is_file() and any(map(is_shard_name, _sizes(folder)))
+        return (folder / MANIFEST).exists() and any(map(is_shard_name, _sizes(folder)))
 
 
 def write_manifest(folder: UPath, manifest: Manifest) -> None:

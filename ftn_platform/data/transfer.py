@@ -26,7 +26,7 @@ def read(address: str, start: int = 0, stop: int | None = None) -> bytes:
     if is_web(address):
         return storage.retrying(address, lambda: b"".join(_web_blocks(address, start, stop)))
     path = storage.locate(address)
-    return storage.retrying(path, lambda: path.fs.cat_file(path.path, start or None, stop))
+    return storage.retrying(path, lambda: path.fs.cat_file(path.path, start=start or None, end=stop))
 
 
 def blocks(address: str, start: int) -> Iterator[bytes]:
