@@ -90,6 +90,8 @@ def retrying(location: str | UPath, action: Callable[[], T]) -> T:
 
 def write_atomically(path: UPath, content: bytes) -> None:
     """After this call or a crash in it, `path` holds either all of `content` or what it held before."""
+    if path.protocol in ("http", "https"):
+        raise UserError(f"{path.parent} is a web address, which can only be read. Write to a folder or to s3://.")
     if not is_local(path):
         # An object appears only when its upload is complete.
         retrying(path, lambda: path.fs.pipe_file(path.path, content))

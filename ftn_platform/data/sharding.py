@@ -3,7 +3,6 @@
 import hashlib
 import io
 import itertools
-import json
 import logging
 import os
 import tarfile
@@ -16,6 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 from upath import UPath
+from webdataset import TarWriter
 
 from ftn_platform import storage
 from ftn_platform.data.copies import thumbnail
@@ -35,7 +35,7 @@ from ftn_platform.data.shards import (
 )
 from ftn_platform.data.sources import Source, open_source
 from ftn_platform.errors import UserError
-from ftn_platform.images import check_file_size, decode, format_of
+from ftn_platform.images import MAX_FILE_BYTES, check_file_size, decode, format_of
 from ftn_platform.progress import StepBars
 
 SHARD_BYTES = 64_000_000
@@ -88,15 +88,7 @@ def _write(source: Source, folder: UPath, shard_bytes: int) -> None:
     with StepBars() as bars, closing(source.images(bars)) as files:
         images = _readable(files, manifest.skipped)
         for first in images:
-            shard, buffer = len(manifest.shards), io.BytesIO()
-            with tarfile.open(fileobj=buffer, mode="w", format=tarfile.USTAR_FORMAT) as tar:
-                for entry, content in itertools.chain([first], images):
-                    manifest.images.append(replace(entry, shard=shard, offset=tar.offset + tarfile.BLOCKSIZE))
-                    _add_sample(tar, len(manifest.images) - 1, entry.name, content)
-                    if buffer.tell() >= shard_bytes:
-                        break
-            storage.write_atomically(folder / shard_name(shard), buffer.getvalue())
-            manifest.shards.append(buffer.tell())
+            _add_shard(manifest, folder, itertools.chain([first], images), shard_bytes)
     if manifest.skipped and not manifest.images:
         raise UserError(
             f"None of the {len(manifest.skipped)} image files can be read. The first: {manifest.skipped[0]}"
@@ -106,14 +98,25 @@ def _write(source: Source, folder: UPath, shard_bytes: int) -> None:
     write_manifest(folder, manifest)
 
 
-def _add_sample(tar: tarfile.TarFile, index: int, name: str, content: bytes) -> None:
-    """The key is a number, because webdataset would split a name at its first dot."""
-    kind = format_of(content)
-    assert kind is not None
-    for suffix, data in ((kind.suffixes[0], content), (".json", json.dumps({"name": name}).encode())):
-        member = tarfile.TarInfo(f"{index:09d}{suffix}")
-        member.size = len(data)
-        tar.addfile(member, io.BytesIO(data))
+def _add_shard(manifest: Manifest, folder: UPath, images: Iterator[tuple[Entry, bytes]], shard_bytes: int) -> None:
+    """Takes as many `images` as fill one shard."""
+    shard, buffer, entries = len(manifest.shards), io.BytesIO(), {}
+    with TarWriter(buffer, mtime=0) as writer:
+        for index, (entry, content) in enumerate(images, len(manifest.images)):
+            kind = format_of(content)
+            assert kind is not None
+            # The key is a number, because webdataset would split a name at its first dot.
+            key, suffix = f"{index:09d}", kind.suffixes[0]
+            writer.write({"__key__": key, suffix[1:]: content, "json": {"name": entry.name}})
+            entries[key + suffix] = entry
+            if buffer.tell() >= shard_bytes:
+                break
+    content = buffer.getvalue()
+    storage.write_atomically(folder / shard_name(shard), content)
+    with tarfile.open(fileobj=io.BytesIO(content)) as tar:
+        offsets = {member.name: member.offset_data for member in tar}
+    manifest.images.extend(replace(entry, shard=shard, offset=offsets[name]) for name, entry in entries.items())
+    manifest.shards.append(len(content))
 
 
 def _readable(files: Iterable[ImageFile], skipped: list[str]) -> Iterator[tuple[Entry, bytes]]:
@@ -133,12 +136,12 @@ def _readable(files: Iterable[ImageFile], skipped: list[str]) -> Iterator[tuple[
 def _inspect(file: ImageFile) -> tuple[Entry, bytes] | str:
     """The file's entry and content, or what is wrong with it. A lost connection is not the file's fault."""
     name = storage.printable(file.name)
-    check_file_size(file.size, name)
     try:
-        content = file.read()
+        content = file.read() if file.size <= MAX_FILE_BYTES else b""
     except (FileNotFoundError, PermissionError) as error:
         return f"{name} cannot be read: {error.strerror}."
     try:
+        check_file_size(file.size, name)
         pixels = decode(content, name).eight_bit(3)
     except UserError as error:
         return str(error)

@@ -99,16 +99,18 @@ def open_source(location: str) -> Source:
             raise no_images(label)
         identity = [(entry.name, entry.checksum, entry.digest) for entry in chosen.entries]
         return replace(source(identity, partial(_from_shards, chosen)), sharded=chosen)
+    return source(*_listed(place, label, wanted))
 
+
+def _listed(place: str, label: str, wanted: Wanted) -> tuple[list[str], Callable[[StepBars], Images]]:
+    """The stamps and the reader of the images at `place` or, if it has none, of the archives there."""
     files = _files(place)
     images = [file for file in images_among(files) if wanted(file.name)]
     archives = [file for file in files if is_archive(file.name)]
     if images:
         if others := [file.name for file in archives if not is_shard_name(file.name)]:
-            log.warning(
-                "%s holds images, so its %d archive(s), such as %s, are left out.", label, len(others), others[0]
-            )
-        return source([file.stamp for file in images], partial(_from_files, images))
+            log.warning("%s holds images, so archives such as %s are left out.", label, others[0])
+        return [file.stamp for file in images], partial(_from_files, images)
     if not archives:
         raise no_images(label)
     named = {Path(part).name for part in expand(place)}
@@ -117,7 +119,7 @@ def open_source(location: str) -> Source:
             f"{label} holds {ours[0].name}, but is not a whole set of shards: it has no {MANIFEST}. "
             "Give the folder that has one, or finish the copy or the `ftn shards` that was interrupted."
         )
-    return source([file.stamp for file in archives], partial(_from_archives, archives, wanted))
+    return [file.stamp for file in archives], partial(_from_archives, archives, wanted)
 
 
 def _split(location: str) -> tuple[str, str]:
@@ -128,11 +130,12 @@ def _split(location: str) -> tuple[str, str]:
 
 def _is_name(place: str) -> bool:
     """A folder that is called `coco` wins over the name."""
-    if place.partition(":")[0] not in {name.partition(":")[0] for name in _NAMES} or Path(place).exists():
+    looks_named = place in _NAMES or place.startswith(tuple(f"{name.partition(':')[0]}:" for name in _NAMES))
+    if not looks_named or Path(place).exists():
         return False
-    if ":" in place and place not in _NAMES:
+    if place not in _NAMES:
         raise unknown("data set", place, _NAMES)
-    return place in _NAMES
+    return True
 
 
 def _is_web_file(url: str) -> bool:

@@ -1,10 +1,11 @@
 """The one image reader and writer."""
 
-from ftn_platform.images.codec import check_file_size, decode, encode
+from ftn_platform.images.codec import MAX_FILE_BYTES, check_file_size, decode, encode
 from ftn_platform.images.formats import OTHER_SUFFIXES, SUFFIXES, format_of, is_hidden, is_image_name
 from ftn_platform.images.picture import Picture, quantise, to_pixels, to_tensor
 
 __all__ = [
+    "MAX_FILE_BYTES",
     "OTHER_SUFFIXES",
     "SUFFIXES",
     "Picture",

@@ -39,7 +39,7 @@ def test_a_damaged_cache_is_fetched_again(url, shard, originals, contents):
     assert contents(images) == originals
 
 
-@pytest.mark.parametrize(("size", "files"), [("0", 0), ("20kB", 1)])
+@pytest.mark.parametrize(("size", "files"), [("0", 0), ("30kB", 1)])
 def test_a_set_larger_than_the_cache_is_read_whole(url, shard, originals, contents, monkeypatch, size, files):
     monkeypatch.setenv("FTN_CACHE_SIZE", size)
     images = shard(url)

@@ -122,3 +122,12 @@ def test_credentials_reach_the_server_and_nothing_else(cli, web, folder):
     assert "answered 403" in answers[1].err
     assert not any("SECRET" in answer.out + answer.err for answer in answers)
     assert not any(b"SECRET" in path.read_bytes() + bytes(path) for path in Path().rglob("*") if path.is_file())
+
+
+def test_the_web_is_read_and_never_written(cli, web, dial, folder):
+    dial.save("dial")
+    shutil.copy(folder / "0.png", web.root)
+    for source, out in ((f"{web.url}/0.png", "web.png"), (folder / "0.png", "disk.png")):
+        assert cli("apply", "dial", source, "-o", out, "--alpha", "1").status == 0
+    assert Path("web.png").read_bytes() == Path("disk.png").read_bytes()
+    assert "can only be read" in cli("shards", folder, f"{web.url}/out").err

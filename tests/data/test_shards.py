@@ -76,7 +76,7 @@ def test_the_fingerprint_does_not_depend_on_where_the_images_are(folder, photos,
 
 def test_an_interrupted_set_never_passes_for_whole_and_can_be_redone(folder, shard, monkeypatch):
     def interrupt(path, content, write=storage.write_atomically):
-        if path.name == "ftn-000003.tar":
+        if path.name == "ftn-000001.tar":
             raise KeyboardInterrupt
         write(path, content)
 
@@ -161,3 +161,17 @@ def test_sharding_needs_none_of_the_network_clients(python, folder):
     missing = "dict.fromkeys(['datasets', 'huggingface_hub', 's3fs', 'requests', 'aiohttp'])"
     code = f"import sys; sys.modules.update({missing}); import ftn_platform.__main__"
     assert python("-c", code, "shards", folder, "out", "--json").json["images"] == 6
+
+
+def test_a_file_past_the_size_limit_is_left_out_unread(cli, folder):
+    (folder / "huge.tif").touch()
+    os.truncate(folder / "huge.tif", 3 * 10**9)
+    answer = cli("shards", folder, "out", "--json")
+    assert answer.json["images"] == 6
+    assert "huge.tif is 3.0 GB, over the limit" in answer.err
+
+
+def test_implicit_sharding_shows_a_bar_in_a_terminal(folder, shard, monkeypatch, capsys):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    shard(folder)
+    assert "6/6" in capsys.readouterr().err
