@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 _MODEL = "a saved folder, models:/NAME/VERSION or models:/NAME@ALIAS"
+_DATA = "a folder, an archive, shards, div2k, coco, or an hf://, s3:// or https:// address"
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -32,12 +33,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     train.add_argument("--untracked", action="store_true", help="do without MLflow; the model is a folder")
 
     shards = command("shards", "Write images as webdataset shards with a manifest.")
-    shards.add_argument("source", metavar="SOURCE", help="a folder of images")
+    shards.add_argument("source", metavar="SOURCE", help=_DATA)
     shards.add_argument("out", metavar="OUT", help="a new or empty folder")
 
     evaluate = command("evaluate", "Score a model over levels and α on any images.")
     evaluate.add_argument("model", metavar="MODEL", help=_MODEL)
-    evaluate.add_argument("data", metavar="DATA", help="clean images: a folder or shards")
+    evaluate.add_argument("data", metavar="DATA", help=f"clean images: {_DATA}")
     evaluate.add_argument("--levels", type=_levels, help="such as 20,50,80 (default: the calibrated ones)")
     add_overrides(evaluate, "task.clip=false")
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from ftn_platform.inference.statistics import Moments, SharedStatistics
 from ftn_platform.networks import Traits
 
-TILE = 768
+TILE = 512
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def tiles(
 ) -> Iterator[tuple[slice, slice, Tensor]]:
     """The output piece by piece, with each piece's rows and columns. `run` processes part of the input."""
     # Sharing statistics among tiles costs several passes, so it pays to do without for longer.
-    if traits.normalises and height * width <= 4 * tile**2:
+    if traits.normalises and height * width <= 9 * tile**2:
         tile = max(height, width)
     grid = list(itertools.product(spans(height, traits, tile), spans(width, traits, tile)))
     statistics = _whole_image_statistics(run, grid) if traits.normalises and len(grid) > 1 else None

@@ -1,7 +1,7 @@
 """The jobs of a sweep, each named by its inputs so that no work is done twice."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -109,22 +109,29 @@ def make_plan(sweep: Sweep) -> Plan:
     plain: dict[str, Job] = {}
     adaptations: dict[str, Job] = {}
 
-    def once(title: str, variant: str, pipeline: Pipeline) -> Job:
-        taken = any(job.name == title for job in plain.values())
-        job = Job(f"{title} of {variant}" if taken else title, pipeline, prepared[pipeline.data])
-        return plain.setdefault(job.key, job)
+    def once(job: Job, variant: str) -> Job:
+        taken = any(other.name == job.name for other in plain.values())
+        return plain.setdefault(job.key, replace(job, name=f"{job.name} of {variant}") if taken else job)
 
-    for name, pipeline in variants.items():
-        if pipeline.data not in prepared:
-            prepared[pipeline.data] = prepare_splits(pipeline.data, storage.locate(str(pipeline.storage)) / "shards")
-        _check_fit(pipeline, prepared[pipeline.data])
-        base = once("base", name, pipeline)
-        specialists = tuple(once(f"specialist {level:g}", name, own) for level, own in _specialists(pipeline).items())
-        job = Job(name, pipeline, base.splits, base, specialists)
+    for name, given in variants.items():
+        if given.data not in prepared:
+            prepared[given.data] = prepare_splits(given.data, storage.locate(str(given.storage)) / "shards")
+        pipeline, splits = _without_credentials(given), prepared[given.data]
+        _check_fit(pipeline, splits)
+        base = once(Job("base", pipeline, splits), name)
+        specialists = [Job(f"specialist {level:g}", own, splits) for level, own in _specialists(pipeline).items()]
+        job = Job(name, pipeline, splits, base, tuple(once(specialist, name) for specialist in specialists))
         if (twin := adaptations.setdefault(job.key, job)) is not job:
             log.warning("Variant '%s' is the same as '%s', so it is left out.", name, twin.name)
     _check_comparable(list(adaptations.values()))
     return Plan(sweep.name, list(plain.values()), list(adaptations.values()))
+
+
+def _without_credentials(pipeline: Pipeline) -> Pipeline:
+    """Once the images are sharded, their addresses are only shown and recorded."""
+    addresses = pipeline.data.model_dump(include={"train", "validation", "test"}, exclude_none=True)
+    data = pipeline.data.model_copy(update={key: storage.redact(address) for key, address in addresses.items()})
+    return pipeline.model_copy(update={"data": data})
 
 
 def _specialists(pipeline: Pipeline) -> dict[float, Pipeline]:

@@ -1,0 +1,5 @@
+network: {channels: 2, blocks: 1}
+data: {patch: 8, batch: 2}
+base: {steps: 3}
+adaptation: {steps: 3}
+evaluation: {levels: 3, alphas: 3}

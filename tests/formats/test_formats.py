@@ -1,0 +1,41 @@
+"""Files that a release wrote must open in every later one. Add a folder for a new format; never rewrite one."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import ftn_platform as ftn
+from ftn_platform import storage
+from ftn_platform.data import open_shards
+from ftn_platform.images import decode
+
+STORED = Path(__file__).with_name("1")
+
+
+@pytest.mark.parametrize("folder", sorted((STORED / "models").iterdir()), ids=lambda folder: folder.name)
+def test_a_saved_model_gives_the_output_it_gave(folder):
+    expected = load_file(STORED / "outputs.safetensors")
+    model = ftn.load(folder)
+    output = model(expected["input"], alpha=model.alpha_for(model.task.level_at(0.5)))
+    torch.testing.assert_close(output, expected[folder.name], atol=1e-4, rtol=1e-4)
+
+
+def test_shards_open_whole():
+    images = open_shards(storage.locate(STORED / "shards"))
+    assert sorted((entry.name, decode(content, "").pixels.shape) for entry, content in images) == [
+        (f"{index}.png", (16, 16 + index, 3)) for index in range(3)
+    ]
+
+
+@pytest.mark.parametrize("kept", ["results", "checkpoints"])
+def test_a_workspace_goes_on_without_training_again(cli, workspace, kept):
+    shutil.copytree(STORED / kept, workspace / kept)
+    before = sorted(workspace.glob("checkpoints/*/*"))
+    answer = cli("train", STORED / "pipeline.yaml", f"data.train={STORED / 'shards'}", "--untracked", "--json")
+    (stored,) = STORED.glob("results/*/model")
+    model = ftn.load(answer.json["models"][0]["uri"])
+    torch.testing.assert_close(model.state_dict(), ftn.load(stored).state_dict(), rtol=0, atol=0)
+    assert sorted(workspace.glob("checkpoints/*/*")) == before
