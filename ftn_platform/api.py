@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from ftn_platform import storage
-from ftn_platform.config import Pipeline, override, validate
+from ftn_platform.config import Pipeline, flatten, override, validate
 from ftn_platform.errors import JobError, UserError
 from ftn_platform.inference import Dial, attach, load_folder
 from ftn_platform.methods import DNI, FTN, AdaFM, CFSNet, DynamicNet
@@ -30,6 +30,11 @@ __all__ = [
 ]
 
 Location = str | os.PathLike[str]
+
+_ADAPT_KEYS = (
+    *("seed", "storage", "task.", "adaptation.", "training.", "evaluation.", "resources.gpus_per_worker"),
+    *("data.patch", "data.batch", "data.pool", "data.shuffle_colours"),
+)
 
 
 def load(model: Location, network: nn.Module | None = None) -> Dial:
@@ -64,13 +69,19 @@ def adapt(
     from ftn_platform.training import Progress, Workers
     from ftn_platform.workflow import adapt_and_calibrate, resolve
 
+    if not isinstance(model, Dial):
+        raise UserError("adapt takes a dial. Make one with model = ftn.attach(net, ftn.FTN()).")
+    for key in flatten(settings or {}):
+        if not key.startswith(_ADAPT_KEYS):
+            raise UserError(f"{key} has no effect in ftn.adapt. Its settings are: {', '.join(_ADAPT_KEYS)}")
+    own = {"name": "adapt", "task": model.task.model_dump() if model.task else {"name": "denoise"}}
     given = {
         "method": model.method.model_dump(),
         "task.levels": levels,
         "data": {"train": str(train), "validation": validation and str(validation)},
         "adaptation": {} if steps is None else {"steps": steps},
     }
-    pipeline = resolve(validate(Pipeline, override({"name": "adapt"}, settings or {}, given)), model.traits)
+    pipeline = resolve(validate(Pipeline, override(own, settings or {}, given)), model.traits)
     splits = prepare_splits(pipeline.data, storage.locate(str(pipeline.storage)) / "shards")
     workers = Workers(pipeline.resources.gpus_per_worker)
     trained = copy.deepcopy(model)

@@ -1,15 +1,13 @@
-# Every method on one small base under the paper's schedule, two also on `path`, and a specialist for each level.
+# Every method on one small base under the paper's schedule, FTN also on `path`, and a specialist for each level.
 pipeline: dejpeg-small
 set:
   specialists.steps: 4000
   adaptation.schedule: ends
 variants:
   ftn: {}
-  ftn-gc4: {method.groups: 4}
   ftn-gc12: {method.groups: 12}
   dni: {method.name: dni}
   adafm: {method.name: adafm}
   cfsnet: {method.name: cfsnet}
   dynamic-net: {method.name: dynamic-net}
   ftn-path: {adaptation.schedule: path}
-  dni-path: {method.name: dni, adaptation.schedule: path}

@@ -44,12 +44,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     apply = command("apply", "Run a model on images.")
     apply.add_argument("model", metavar="MODEL", help=_MODEL)
-    apply.add_argument("inputs", nargs="+", metavar="INPUT", help="image files or folders")
-    apply.add_argument("-o", "--out", required=True, help="a folder, or an image file for one input file")
+    apply.add_argument("inputs", nargs="+", type=_path, metavar="INPUT", help="image files or folders")
+    apply.add_argument("-o", "--out", type=_path, required=True, help="a folder, or an image file for one input file")
     strength = apply.add_mutually_exclusive_group(required=True)
     strength.add_argument("--alpha", type=_alpha, help="from 0 (the base) to 1")
     strength.add_argument("--level", type=float, help="a level such as σ, at its calibrated α")
-    strength.add_argument("--alpha-map", metavar="IMAGE", help="α per pixel: black is 0 and white is 1")
+    strength.add_argument("--alpha-map", type=_path, metavar="IMAGE", help="α per pixel: black is 0 and white is 1")
 
     ui = command("ui", "Open the MLflow UI on this workspace.")
     ui.add_argument("--port", type=_port, default=5000, help="(default: %(default)s)")
@@ -71,6 +71,12 @@ def _alpha(text: str) -> float:
     if not 0 <= (alpha := _number(text)) <= 1:
         raise argparse.ArgumentTypeError(f"α must be from 0 to 1, but it is {text}; for a level, use --level")
     return alpha
+
+
+def _path(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return text
 
 
 def _levels(text: str) -> list[float]:

@@ -44,11 +44,11 @@ def run(arguments: Namespace) -> Reply:
     options = validate(Options, override({"task": own}, overrides))
     task = TASKS.resolve(options.task).prepared(dial.traits)
     check_metrics(options.evaluation.metrics)
-    calibration = dial.calibration
+    for level in set(arguments.levels or ()) - set(task.levels):
+        TASKS.resolve(task.model_dump() | {"levels": (level, task.levels[0])})
+    calibration, origin = dial.calibration, "what --level uses, or the nearest end"
     if not (calibration and dial.task and (dial.task.name, dial.task.levels) == (task.name, task.levels)):
-        calibration = Calibration(levels=task.levels, alphas=(0, 1))
-    for level in arguments.levels or ():
-        calibration.alpha_for(level)
+        calibration, origin = Calibration(levels=task.levels, alphas=(0, 1)), "linear in the level, not calibrated"
 
     images = shard_once(arguments.data, storage.locate(storage.home()) / "shards")
     with StepBars() as bars:
@@ -84,7 +84,7 @@ def run(arguments: Namespace) -> Reply:
     parts: list[str | Table] = [
         f"{task.name} ({settings}) on {len(images)} images",
         table(["level", "α", *names, "best α", f"best {task.headline}"], rows),
-        f"Score {report.score:.2f}. α is what --level uses; the best α is searched on these very images.",
+        f"Score {report.score:.2f}. α is {origin}; the best α is searched on these very images.",
     ]
     if report.collapsed:
         parts.append("This dial has collapsed: at some level, its own α does worse than both ends.")

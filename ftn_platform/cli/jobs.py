@@ -7,7 +7,8 @@ from typing import Any
 from ftn_platform.cli.reply import Reply, table
 from ftn_platform.progress import StepBars
 from ftn_platform.reporting import reported_split
-from ftn_platform.training import Progress
+from ftn_platform.training import Progress, Resumed
+from ftn_platform.version import code_version
 from ftn_platform.workflow import (
     Event,
     Execute,
@@ -29,10 +30,15 @@ def run_and_rank(plan: Plan, execute: Execute, tracker: Tracker) -> Reply:
             match event:
                 case Started(device):
                     bars.say(job.name, f"{job.steps} steps on {device}")
+                case Resumed(step):
+                    bars.say(job.name, f"going on from its checkpoint at step {step}")
                 case Progress(step, metrics):
                     bars.advance(job.name, step, job.steps, metrics)
                 case Finished(reused):
-                    score = job.result()["validation"]["score"]
+                    result = job.result()
+                    score = result["validation"]["score"]
+                    if reused and result["code_version"] != code_version():
+                        bars.say(job.name, "was trained by another version of the code. A new seed trains it again.")
                     bars.say(job.name, f"{'reused' if reused else 'done'}, validation score {score:.2f}")
                 case Failed(reason):
                     bars.say(job.name, f"failed. {reason}")

@@ -42,15 +42,20 @@ def run(arguments: Namespace) -> Reply | None:
 
 
 def _relaunch(workers: int, arguments: Namespace) -> NoReturn:
-    """Becomes torchrun with this command, on this machine."""
+    """Runs this command under torchrun on this machine, and exits as its workers did."""
+    from torch.distributed import run as torchrun
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
     os.environ.setdefault("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // workers, 1)))
-    launcher = [
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        f"--nproc-per-node={workers}",
-    ]
+    launcher = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={workers}"]
     flags = [f"--{flag}" for flag in ("json", "untracked") if getattr(arguments, flag)]
-    command = ["-m", "ftn_platform", "train", arguments.pipeline, *arguments.overrides, *flags]
-    os.execv(sys.executable, [sys.executable, *launcher, *command])
+    logging.disable(logging.ERROR)  # The workers say what went wrong, and torchrun would bury it.
+    try:
+        torchrun.main([*launcher, "-m", "ftn_platform", "train", arguments.pipeline, *arguments.overrides, *flags])
+    except SignalException as error:
+        sys.exit(128 + error.sigval)
+    except ChildFailedError as error:
+        status = error.get_first_failure()[1].exitcode
+        sys.exit(status if status > 0 else f"ftn: a worker was killed by signal {-status}.")
+    sys.exit(0)

@@ -23,6 +23,9 @@ MAX_VARIANTS = 1000
 _TEXT_KEYS = {"name", "storage", "data.train", "data.validation", "data.test"}
 _SYNTAX = "Use plain spaces, not tabs or no-break spaces, and put text with : # or \\ in single quotes."
 
+# Spelt out, so that a later change of name is seen as one.
+_DEFAULT_CHOICES = {f"{key}.name": Pipeline.model_fields[key].default.name for key in ("task", "network", "method")}
+
 # A wheel holds the shipped folders in this package; a checkout has them at its top.
 _HERE = Path(__file__).parent
 _SHIPPED = _HERE if (_HERE / "pipelines").is_dir() else _HERE.parent.parent
@@ -48,7 +51,7 @@ class Sweep:
 def load_pipeline(source: str, overrides: Mapping[str, Any]) -> Pipeline:
     """The pipeline in a YAML file, or the shipped one of that name."""
     path = _find(source, "pipeline", Path())
-    return validate(Pipeline, override({"name": path.stem}, _read(path), overrides))
+    return validate(Pipeline, override(_DEFAULT_CHOICES, {"name": path.stem}, _read(path), overrides))
 
 
 def load_sweep(source: str, overrides: Mapping[str, Any]) -> Sweep:
@@ -60,7 +63,7 @@ def load_sweep(source: str, overrides: Mapping[str, Any]) -> Sweep:
     file = validate(SweepFile, content)
     recipe = _read(_find(file.pipeline, "pipeline", path.parent, skip=path))
     variants = {
-        name: validate(Pipeline, override({}, recipe, {"name": path.stem}, file.set, changes, overrides))
+        name: validate(Pipeline, override(_DEFAULT_CHOICES, recipe, {"name": path.stem}, file.set, changes, overrides))
         for name, changes in _expand(file).items()
     }
     if len({(pipeline.name, pipeline.storage) for pipeline in variants.values()}) > 1:

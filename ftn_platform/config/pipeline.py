@@ -70,7 +70,7 @@ class Training(Settings):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU."""
     compile: bool | None = None
-    """Compile the step. Unset, on for GPUs that can."""
+    """Compile the step. Unset, on for GPUs that can, if there is a C++ compiler."""
     accumulation: PositiveInt = 1
     """Passes that each worker splits its share of a batch into, to save memory."""
     validations: NonNegativeInt = 10

@@ -65,6 +65,7 @@ class Bench:
         }
 
     @torch.no_grad()
+    @torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
     def measure(
         self, networks: Mapping[float, Callable[[Tensor], Tensor]], points: Iterable[Point]
     ) -> dict[Point, dict[str, float]]:

@@ -86,9 +86,11 @@ class AlphaSweep:
         return Calibration(levels=tuple(levels), alphas=tuple(np.maximum.accumulate([0.0, *peaks, 1.0])))
 
     def report(self, calibration: Calibration, levels: Sequence[float] | None = None) -> Report:
-        """The sweep at `levels`, by default the calibrated ones."""
-        chosen = {level: calibration.alpha_for(level) for level in levels or calibration.levels}
-        meant = {level: self._bench.task.nominal_alpha(level) for level in chosen}
+        """The sweep at `levels`, by default the calibrated ones. A level beyond an end gets that end's α."""
+        low, high = sorted(self._bench.task.levels)
+        nearest = {level: min(max(level, low), high) for level in levels or calibration.levels}
+        chosen = {level: calibration.alpha_for(inside) for level, inside in nearest.items()}
+        meant = {level: self._bench.task.nominal_alpha(inside) for level, inside in nearest.items()}
         tried = {level: sorted({*self._grid, chosen[level], meant[level]}) for level in chosen}
         table = self.measure(Point(level, alpha) for level, alphas in tried.items() for alpha in alphas)
         reports, collapsed = [], False

@@ -17,7 +17,7 @@ from ftn_platform.errors import UserError
 from ftn_platform.inference.calibration import Calibration
 from ftn_platform.inference.saved import read_model, write_model
 from ftn_platform.methods import METHODS, Method, WeightAdapter
-from ftn_platform.networks import NETWORKS, Network, Traits, traits
+from ftn_platform.networks import NETWORKS, Traits, architecture_of, traits
 from ftn_platform.tasks import TASKS, Task
 
 # An adapter changes the network for the length of a call, which another thread must not see.
@@ -86,7 +86,7 @@ class Dial(nn.Module):
     def save(self, folder: str | os.PathLike[str] | UPath) -> None:
         """Writes the base, the adapter, the task and the calibration for `ftn.load`."""
         parts = {
-            "network": self.network.architecture if isinstance(self.network, Network) else None,
+            "network": architecture_of(self.network),
             "method": self.method,
             "task": self.task,
             "calibration": self.calibration,
@@ -98,6 +98,8 @@ class Dial(nn.Module):
 
 def attach(network: nn.Module, method: Method) -> Dial:
     """A dial on a frozen copy of `network`. Until it is trained, it changes no output."""
+    if not isinstance(network, nn.Module) or not isinstance(method, Method):
+        raise UserError("attach takes a torch.nn.Module and a method, as in ftn.attach(net, ftn.FTN()).")
     return Dial(network, method)
 
 

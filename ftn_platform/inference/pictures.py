@@ -10,6 +10,7 @@ from torch.nn.functional import interpolate
 from ftn_platform.errors import UserError
 from ftn_platform.images import Picture, to_pixels, to_tensor
 from ftn_platform.inference.dial import Dial
+from ftn_platform.inference.feeding import feed
 from ftn_platform.inference.tiling import TILE, tiles
 
 
@@ -24,21 +25,22 @@ class Processor:
         """An α-map is a picture with black for 0 and white for 1, stretched to each input's size."""
         self._dial, self._tile = dial, tile
         self._device = next(dial.parameters()).device
-        self._map = _alpha_map(alpha) if isinstance(alpha, Picture) else None
-        self._network = None if isinstance(alpha, Picture) else dial.at(alpha)
+        self._maps = [_alpha_map(alpha)] if isinstance(alpha, Picture) else []
+        self._network = dial if isinstance(alpha, Picture) else dial.at(alpha)
 
     @torch.inference_mode()
     def __call__(self, picture: Picture) -> Picture:
         pixels, traits = picture.pixels, self._dial.traits
         height, width, colours = pixels.shape
-        alpha = self._stretched_map(height, width)
+        maps = [
+            interpolate(alpha, (height, width), mode="bilinear", antialias=True).clamp_(0, 1) for alpha in self._maps
+        ]
 
         def run(rows: slice, columns: slice) -> Tensor:
             x = to_tensor(pixels[rows, columns]).to(self._device)
             # A colour network sees grey as three equal channels; a grey one sees each channel alone.
             x = x.transpose(0, 1) if colours > traits.colours else x.expand(-1, traits.colours, -1, -1)
-            x = x.contiguous(memory_format=torch.channels_last)
-            y = self._network(x) if self._network else self._dial(x, alpha[..., rows, columns])
+            y = feed(self._network, traits, x, *(alpha[..., rows, columns] for alpha in maps))
             return y.transpose(0, 1) if colours > traits.colours else y if colours == 3 else y.mean(1, True)
 
         output = np.empty((height * traits.scale, width * traits.scale, colours), pixels.dtype)
@@ -50,11 +52,6 @@ class Processor:
         if opacity is not None and traits.scale > 1:
             opacity = to_pixels(interpolate(to_tensor(opacity), output.shape[:2], mode="bilinear"), opacity.dtype)
         return replace(picture, pixels=output, opacity=opacity)
-
-    def _stretched_map(self, height: int, width: int) -> Tensor:
-        if self._map is None:
-            return torch.empty(0)
-        return interpolate(self._map, (height, width), mode="bilinear", antialias=True).clamp(0, 1)
 
 
 def _alpha_map(picture: Picture) -> Tensor:

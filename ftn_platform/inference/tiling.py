@@ -6,9 +6,9 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-import torch
 from torch import Tensor
 
+from ftn_platform.inference.feeding import feed
 from ftn_platform.inference.statistics import Moments, SharedStatistics
 from ftn_platform.networks import Traits
 
@@ -91,7 +91,7 @@ def run_tiled(network: Callable[[Tensor], Tensor], x: Tensor, traits: Traits, ti
     output = x.new_empty(count, channels, height * traits.scale, width * traits.scale)
 
     def run(rows: slice, columns: slice) -> Tensor:
-        return network(x[..., rows, columns].contiguous(memory_format=torch.channels_last))
+        return feed(network, traits, x[..., rows, columns])
 
     for rows, columns, piece in tiles(run, height, width, traits, tile):
         output[..., rows, columns] = piece

@@ -62,5 +62,5 @@ class DepthWise(Branch):
         for parameter in self.filter.parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, x: Tensor, output: Tensor) -> Tensor:
+    def forward(self, output: Tensor) -> Tensor:
         return self.filter(output)

@@ -1,6 +1,7 @@
 """CFSNet's tuning branch (Wang et al. 2019)."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -38,10 +39,21 @@ class Twin(Branch):
         super().__init__()
         self.block = copy.deepcopy(block).requires_grad_(True)
         self.coefficient = nn.Parameter(torch.ones(channels, 1, 1))
+        self._result: Any = None
 
     def train(self, mode: bool = True) -> "Twin":
         """Normalisation statistics stay frozen, as in the base."""
         return super().train(False)
 
-    def forward(self, x: Tensor, output: Tensor) -> Tensor:
-        return self.coefficient.to(output.dtype) * (self.block(x) - output)
+    def follow(self, layer: nn.Module) -> None:
+        super().follow(layer)
+        layer.register_forward_pre_hook(self._before)
+
+    def _before(self, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        """The twin runs first and on a copy, because a block may overwrite its input."""
+        if self.alpha is not None:
+            self._result = self.block(inputs[0].clone())
+
+    def forward(self, output: Tensor) -> Tensor:
+        result, self._result = self._result, None
+        return self.coefficient.to(output.dtype) * (result - output)

@@ -35,5 +35,5 @@ class TuningBlock(Branch):
             nn.init.zeros_(parameter)
         self.layers = nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), last)
 
-    def forward(self, x: Tensor, output: Tensor) -> Tensor:
+    def forward(self, output: Tensor) -> Tensor:
         return self.layers(output)

@@ -18,13 +18,16 @@ class Branch(nn.Module, ABC):
     """Set only while the adapter runs the network, which is otherwise the plain base."""
 
     @abstractmethod
-    def forward(self, x: Tensor, output: Tensor) -> Tensor:
-        """The change at α = 1, given the layer's input and output. It starts at zero."""
+    def forward(self, output: Tensor) -> Tensor:
+        """The change at α = 1, given the layer's output. It starts at zero."""
 
-    def after(self, layer: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> Tensor:
+    def follow(self, layer: nn.Module) -> None:
+        layer.register_forward_hook(self._after)
+
+    def _after(self, layer: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> Tensor:
         if self.alpha is None:
             return output
-        return output + fit_map(self.alpha, output) * self(inputs[0], output)
+        return output + fit_map(self.alpha, output) * self(output)
 
 
 class FeatureAdapter(Adapter):
@@ -33,7 +36,7 @@ class FeatureAdapter(Adapter):
         super().__init__()
         self.branches = nn.ModuleList(branches.values())
         for name, branch in branches.items():
-            network.get_submodule(name).register_forward_hook(branch.after)
+            branch.follow(network.get_submodule(name))
 
     def forward(self, network: nn.Module, x: Tensor, alpha: Tensor) -> Tensor:
         self._set(alpha)

@@ -80,13 +80,28 @@ class WeightAdapter(Adapter):
     def forward(self, network: nn.Module, x: Tensor, alpha: Tensor) -> Tensor:
         if alpha.ndim == 0:
             return functional_call(network, self.weights(network, alpha), (x,))
-        # The paper's equation 3: each adapted layer runs at both ends, and the map mixes the outputs.
-        far = _with_weights(network, self.weights(network, 1.0))
+        output, every_layer_ran = self._mixed(network, x.clone(), alpha)
+        # A layer that never ran may be unused, or the network may use its weights where no map reaches them.
+        if not every_layer_ran:
+            mapped, _ = self._mixed(network, x.clone(), torch.ones_like(alpha))
+            if not torch.allclose(mapped, self(network, x.clone(), alpha.new_ones(())), rtol=1e-3, atol=1e-3):
+                raise UserError("This network uses weights without calling their layers. Give α as a number.")
+        return output
+
+    def _mixed(self, network: nn.Module, x: Tensor, alpha: Tensor) -> tuple[Tensor, bool]:
+        """The paper's equation 3: each adapted layer runs at both ends, and the map mixes the outputs."""
+        far, waiting = _with_weights(network, self.weights(network, 1.0)), set(self.layers)
+
+        def mix(name: str, near: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> Tensor:
+            if output.ndim != 4 or next(near.children(), None) is not None:
+                raise UserError(f"An α-map has no meaning for layer '{name}'. Give α as a number.")
+            waiting.discard(name)
+            return torch.lerp(output, far.get_submodule(name)(*inputs), fit_map(alpha, output))
+
         with ExitStack() as hooks:
             for name in self.layers:
-                mix = partial(_mix_outputs, name, far.get_submodule(name), alpha)
-                hooks.enter_context(network.get_submodule(name).register_forward_hook(mix))
-            return network(x)
+                hooks.enter_context(network.get_submodule(name).register_forward_hook(partial(mix, name)))
+            return network(x), not waiting
 
     @torch.no_grad()
     def fold(self, network: nn.Module, alpha: float) -> nn.Module:
@@ -111,11 +126,3 @@ def _with_weights(network: nn.Module, weights: dict[str, Tensor]) -> nn.Module:
     """A copy of the modules that holds `weights` themselves, so that gradients reach them."""
     tensors = {id(parameter): weights.get(name, parameter) for name, parameter in network.named_parameters()}
     return copy.deepcopy(network, tensors)
-
-
-def _mix_outputs(
-    name: str, far: nn.Module, alpha: Tensor, near: nn.Module, inputs: tuple[Any, ...], output: Tensor
-) -> Tensor:
-    if output.ndim != 4 or next(near.children(), None) is not None:
-        raise UserError(f"An α-map has no meaning for layer '{name}'. Give α as a number.")
-    return torch.lerp(output, far(*inputs), fit_map(alpha, output))

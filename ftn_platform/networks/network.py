@@ -9,8 +9,6 @@ from torch import nn
 
 from ftn_platform.config import Named
 
-_PROBE = 64
-
 
 @dataclass(frozen=True)
 class Traits:
@@ -26,6 +24,10 @@ class Traits:
     """How far, in input pixels, an input affects the output. None if unknown."""
     normalises: bool = False
     """Whether it has instance normalisation, whose statistics span the whole image."""
+    padding: int = 1
+    """It takes only sides that are multiples of this."""
+    layout: torch.memory_format = torch.channels_last
+    """The fastest memory layout that it works in."""
 
 
 class Architecture(Named):
@@ -53,14 +55,3 @@ class Network(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
-
-
-def traits(network: nn.Module) -> Traits:
-    """The traits of any network. A foreign one is run on a small image to see how much it enlarges."""
-    if isinstance(network, Network):
-        return network.architecture.traits
-    first = next((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), None)
-    colours = 1 if first is not None and first.in_channels == 1 else 3
-    with torch.no_grad():
-        output = network(next(network.parameters()).new_zeros(1, colours, _PROBE, _PROBE))
-    return Traits(colours=colours, scale=output.shape[-1] // _PROBE)

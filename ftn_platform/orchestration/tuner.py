@@ -29,6 +29,8 @@ _TUNE_ENVIRONMENT = {
 # a request for nothing at all.
 _TRIAL_RESOURCES = {"CPU": 0.0, "memory": 2.0**20}
 
+log = logging.getLogger(__name__)
+
 
 @contextmanager
 def ray_executor(plan: Plan) -> Iterator[Execute]:
@@ -36,6 +38,7 @@ def ray_executor(plan: Plan) -> Iterator[Execute]:
     os.environ.update(_TUNE_ENVIRONMENT)
     address = os.environ.get("RAY_ADDRESS")
     embedded: dict[str, Any] = {} if address else {"include_dashboard": False, "object_store_memory": 2**29}
+    log.info("Joining the Ray cluster" if address else "Starting Ray")
     try:
         ray.init(address or "local", logging_level=logging.CRITICAL, log_to_driver=False, **embedded)
     except ConnectionError:

@@ -34,7 +34,7 @@ def job_pictures(result: Result, samples: Samples) -> dict[str, bytes]:
     return {"curves": _png(figure), "samples": _sheet(rows)}
 
 
-def sweep_pictures(results: Sequence[Result], samples: Sequence[Samples], headline: str) -> dict[str, bytes]:
+def sweep_pictures(results: Sequence[Result], samples: Sequence[Samples]) -> dict[str, bytes]:
     """The best few dials side by side."""
     results, split = results[:_MAX_COMPARED], reported_split(results)
     dials = {result["variant"]: result[split]["levels"] for result in results}
@@ -43,10 +43,10 @@ def sweep_pictures(results: Sequence[Result], samples: Sequence[Samples], headli
 
     figure, panels = _panels(len(levels))
     for index, axes in enumerate(panels):
-        axes.set_title(f"level {levels[index]:g}")
+        axes.set_title(f"level {levels[index]:g} (dotted: linear α)")
         axes.axvline(index / (len(levels) - 1), color="grey", linestyle=":")
         for variant, rows in dials.items():
-            _curve(axes, rows[index], headline, variant)
+            _curve(axes, rows[index], "score", variant)
     pictures = {"alpha-curves": _png(figure)}
 
     if "colour_shift" in shared:
@@ -60,7 +60,8 @@ def sweep_pictures(results: Sequence[Result], samples: Sequence[Samples], headli
             {variant: rows[0]["curve"] for variant, rows in dials.items()}, planes
         )
     rows = [
-        [(f"input to {variant}", own["input/0"]), *_strip(own, 0)] for variant, own in zip(dials, samples, strict=False)
+        [(f"{variant}, level {levels[0]:g}", own["input/0"]), *_strip(own, 0)]
+        for variant, own in zip(dials, samples, strict=False)
     ]
     return pictures | {"strips": _sheet(rows)}
 
@@ -95,6 +96,7 @@ def _panels(count: int) -> tuple[Figure, list[Axes]]:
     panels = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
     for axes in panels:
         axes.grid(alpha=0.3)
+        axes.ticklabel_format(useOffset=False)
     return figure, panels
 
 

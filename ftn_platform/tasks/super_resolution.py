@@ -19,6 +19,7 @@ from ftn_platform.tasks.task import Criterion, Judge
 
 class SuperResolution(Blend):
     metrics: ClassVar[tuple[str, ...]] = ("psnr", "psnr_y", "rmse")
+    headline: ClassVar[str] = "psnr_y"
     training_options: ClassVar[tuple[str, ...]] = ("gan_weight", "discriminator_width", "discriminator_learning_rate")
     # The score leaves out the GAN term, so it would pull every level towards the smooth end.
     calibrated: ClassVar[bool] = False

@@ -81,7 +81,7 @@ class Task(Named):
         if traits.scale != self.enlargement:
             raise UserError(
                 f"The network enlarges ×{traits.scale}, and this {self.name} task needs ×{self.enlargement}. "
-                f"Set network.scale={self.enlargement}, or choose a network that has that option."
+                f"Set network.scale={self.enlargement}, or choose another network or task.name."
             )
         return self
 

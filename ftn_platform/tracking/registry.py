@@ -19,8 +19,7 @@ from upath import UPath
 
 from ftn_platform.errors import UserError
 from ftn_platform.tracking.store import connect, tracking_uri
-
-PACKAGE = Path(__file__).parents[1]
+from ftn_platform.version import PACKAGE
 
 # What loading and calling a model imports. A version carries this package's code itself.
 _REQUIREMENTS = (

@@ -1,13 +1,23 @@
 """Which MLflow store to use: the one in `MLFLOW_TRACKING_URI`, else SQLite in the workspace."""
 
 import os
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
 from ftn_platform import storage
 from ftn_platform.errors import UserError
+
+_ADDRESS_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
 def _database() -> Path:
@@ -22,32 +32,53 @@ def is_server() -> bool:
     return tracking_uri().startswith(("http://", "https://", "databricks"))
 
 
+def artifacts_uri() -> str:
+    return (storage.home() / "artifacts").as_uri()
+
+
 def connect(create: bool = False) -> MlflowClient:
     if os.environ.get("MLFLOW_TRACKING_URI"):
-        return MlflowClient(tracking_uri())
-    if not create:
-        _require_database()
+        try:
+            return MlflowClient(tracking_uri())
+        except MlflowException:
+            raise UserError(
+                f"MLflow cannot use MLFLOW_TRACKING_URI={storage.redact(tracking_uri())}. "
+                "Give a server's or a database's address, such as sqlite:///mlflow.db, or unset it."
+            ) from None
+    if not create and not _database().exists():
+        raise UserError(
+            f"There are no runs in {storage.home()}. Run `ftn sweep quickstart`, "
+            "or set FTN_HOME or MLFLOW_TRACKING_URI to where your runs are."
+        )
     # Processes that open a new database together crash in its migration.
     with storage.lock(storage.locate(_database())):
         client = MlflowClient(tracking_uri(), tracking_uri())
         client.search_registered_models(max_results=1)
+        _follow_a_move()
     return client
+
+
+def _follow_a_move() -> None:
+    """MLflow records artifacts by absolute address, and cannot change one. A moved workspace would lose them."""
+    record, here = storage.home() / "artifacts.uri", artifacts_uri()
+    before = record.read_text() if record.exists() else None
+    if before == here:
+        return
+    if before:
+        with closing(sqlite3.connect(_database())) as database, database:
+            for table, column in _ADDRESS_COLUMNS:
+                update = f"UPDATE {table} SET {column} = :here || substr({column}, length(:before) + 1)"
+                database.execute(
+                    f"{update} WHERE instr({column} || '/', :before || '/') = 1", {"before": before, "here": here}
+                )
+    storage.write_atomically(storage.locate(record), here.encode())
 
 
 def ui_command(port: int) -> list[str]:
     """The command that serves the MLflow UI for this store on the loopback address."""
     if is_server():
         raise UserError("MLFLOW_TRACKING_URI names a server, which has a UI of its own. Open it in a browser.")
-    if not os.environ.get("MLFLOW_TRACKING_URI"):
-        _require_database()
+    connect()
     options = ["--backend-store-uri", tracking_uri(), "--no-serve-artifacts", "--workers", "1"]
     address = ["--host", "127.0.0.1", "--port", str(port), "--uvicorn-opts", "--log-level warning"]
     return [sys.executable, "-m", "mlflow", "server", *options, *address]
-
-
-def _require_database() -> None:
-    if not _database().exists():
-        raise UserError(
-            f"There are no runs in {storage.home()}. Run `ftn sweep quickstart`, "
-            "or set FTN_HOME or MLFLOW_TRACKING_URI to where your runs are."
-        )

@@ -12,8 +12,9 @@ from upath import UPath
 
 from ftn_platform import storage
 from ftn_platform.errors import UserError
-from ftn_platform.tracking.registry import PACKAGE, register
-from ftn_platform.tracking.store import connect, is_server
+from ftn_platform.tracking.registry import register
+from ftn_platform.tracking.store import artifacts_uri, connect, is_server
+from ftn_platform.version import PACKAGE, code_version
 
 
 class MlflowTracker:
@@ -27,7 +28,7 @@ class MlflowTracker:
     def open(self, key: str, name: str, parent: str | None = None) -> tuple[str, bool]:
         if run := self._find(key):
             return run.info.run_id, run.info.status == "FINISHED"
-        tags = {"ftn.key": key, **_code_version()} | ({"mlflow.parentRunId": parent} if parent else {})
+        tags = {"ftn.key": key, **_code_tags()} | ({"mlflow.parentRunId": parent} if parent else {})
         return self._client.create_run(self._experiment, tags=tags, run_name=name).info.run_id, False
 
     def describe(self, run: str, parameters: Mapping[str, str], tags: Mapping[str, str]) -> None:
@@ -68,14 +69,13 @@ class MlflowTracker:
                 if experiment.lifecycle_stage != "active":
                     raise UserError(f"The experiment '{self._name}' was deleted. Restore it, or pass name=NAME.")
                 return experiment
-            artifacts = None if is_server() else (storage.home() / "artifacts").as_uri()
+            artifacts = None if is_server() else artifacts_uri()
             kind = {"mlflow.experimentKind": "custom_model_development"}  # Opens the UI on runs, not traces.
             return self._client.get_experiment(self._client.create_experiment(self._name, artifacts, kind))
 
 
-def _code_version() -> dict[str, str]:
-    sources = storage.fingerprint([path.read_text("utf-8") for path in sorted(PACKAGE.rglob("*.py"))])
-    tags = {"ftn.code_version": f"{version('ftn-platform')}+{sources}", "mlflow.source.name": "ftn"}
+def _code_tags() -> dict[str, str]:
+    tags = {"ftn.release": version("ftn-platform"), "ftn.code_version": code_version(), "mlflow.source.name": "ftn"}
     if (PACKAGE.parent / ".git").exists() and (commit := get_git_commit(str(PACKAGE.parent))):
         tags["mlflow.source.git.commit"] = commit
     return tags

@@ -1,7 +1,17 @@
 """The one training loop, for every task, method and phase."""
 
 from ftn_platform.training.checkpoints import Checkpoints
-from ftn_platform.training.loop import Checkpointed, Progress, train
-from ftn_platform.training.workers import Workers, check_gpus
+from ftn_platform.training.loop import Checkpointed, Progress, Resumed, TrainingEvent, train
+from ftn_platform.training.workers import Workers, check_gpus, has_compiler
 
-__all__ = ["Checkpointed", "Checkpoints", "Progress", "Workers", "check_gpus", "train"]
+__all__ = [
+    "Checkpointed",
+    "Checkpoints",
+    "Progress",
+    "Resumed",
+    "TrainingEvent",
+    "Workers",
+    "check_gpus",
+    "has_compiler",
+    "train",
+]

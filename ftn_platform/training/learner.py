@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ftn_platform.config import Phase, Pipeline
 from ftn_platform.inference import Dial
+from ftn_platform.networks import Traits
 from ftn_platform.tasks import Criterion
 from ftn_platform.training.schedules import ema_decay, learning_rate_share
 from ftn_platform.training.workers import Workers
@@ -16,12 +17,16 @@ from ftn_platform.training.workers import Workers
 class Objective(nn.Module):
     """The model and its loss as the one module that is compiled and synchronised."""
 
-    def __init__(self, model: nn.Module, criterion: Criterion, precision: torch.dtype) -> None:
+    def __init__(
+        self, model: nn.Module, criterion: Criterion, precision: torch.dtype, layout: torch.memory_format
+    ) -> None:
         super().__init__()
         self.model, self.criterion, self.precision = model, criterion, precision
+        self.layout = layout
 
     def forward(self, degraded: Tensor, clean: Tensor, alpha: Tensor, level: Tensor) -> dict[str, Tensor]:
         model = self.model
+        degraded = degraded.clone(memory_format=self.layout)  # Some networks overwrite their input.
         with torch.autocast(clean.device.type, self.precision, enabled=self.precision != torch.float32):
             # Calling the dial itself would check α's range, which waits for the device.
             output = model.adapter(model.network, degraded, alpha) if isinstance(model, Dial) else model(degraded)
@@ -32,14 +37,14 @@ class Learner:
     """Trains what is not frozen in a model and its criterion. Nothing in `step` waits for the device."""
 
     def __init__(
-        self, model: nn.Module, criterion: Criterion, pipeline: Pipeline, phase: Phase, workers: Workers
+        self, model: nn.Module, traits: Traits, criterion: Criterion, pipeline: Pipeline, phase: Phase, workers: Workers
     ) -> None:
         assert phase.learning_rate is not None
         self._phase, self._workers, self._passes = phase, workers, pipeline.training.accumulation
         self.peak_rate = phase.learning_rate
         device, precision = workers.device, workers.precision(pipeline)
-        self._objective = Objective(model, criterion, precision).train()
-        self._objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._objective = Objective(model, criterion, precision, traits.layout).train()
+        self._objective.to(device, memory_format=traits.layout)  # type: ignore[call-overload]
 
         # A CUDA graph reuses its gradient buffers, so it cannot accumulate over passes.
         self._graphed = workers.compiles(pipeline) and device.type == "cuda" and self._passes == 1

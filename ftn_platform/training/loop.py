@@ -36,6 +36,15 @@ class Checkpointed:
     path: UPath
 
 
+@dataclass(frozen=True)
+class Resumed:
+    step: int
+
+
+TrainingEvent = Progress | Checkpointed | Resumed
+
+
+@torch.enable_grad()
 def train(
     model: nn.Module,
     task: Task,
@@ -43,7 +52,7 @@ def train(
     pipeline: Pipeline,
     workers: Workers,
     validate: Callable[[], dict[str, float]] = dict,
-    report: Callable[[Progress | Checkpointed], None] = lambda event: None,
+    report: Callable[[TrainingEvent], None] = lambda event: None,
     checkpoints: Checkpoints | None = None,
 ) -> None:
     """Trains a plain network at the task's first level (phase 1), or a `Dial`'s adapter (phase 2).
@@ -53,12 +62,16 @@ def train(
     """
     adapting = isinstance(model, Dial)
     phase = pipeline.adaptation if adapting else pipeline.base
-    colours = (model.traits if isinstance(model, Dial) else traits(model)).colours
-    learner = Learner(model, task.criterion(task.levels if adapting else task.levels[:1]), pipeline, phase, workers)
+    needs = model.traits if isinstance(model, Dial) else traits(model)
+    learner = Learner(
+        model, needs, task.criterion(task.levels if adapting else task.levels[:1]), pipeline, phase, workers
+    )
     first = 0
     if checkpoints and (saved := checkpoints.latest()):
         first, state = saved
         learner.restore(state)
+        if workers.is_main:
+            report(Resumed(first))
 
     seed = int(storage.fingerprint([pipeline.seed, adapting])[:12], 16)
     generator = torch.Generator(workers.device)
@@ -68,7 +81,7 @@ def train(
     losses: list[dict[str, Tensor]] = []
     reported = checkpointed = time.monotonic()
 
-    with Pool(images, pipeline.data, colours, phase.steps, seed, workers.device) as pool:
+    with Pool(images, pipeline.data, needs.colours, phase.steps, seed, workers.device) as pool:
         for step in range(first, phase.steps):
             alpha = alpha_at(pipeline.adaptation.schedule, pipeline.seed, step) if adapting else 0.0
             level = task.level_at(alpha)

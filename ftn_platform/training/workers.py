@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import shutil
+import warnings
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -28,6 +30,10 @@ def check_gpus(resources: Resources) -> None:
         )
 
 
+def has_compiler() -> bool:
+    return any(map(shutil.which, (os.environ.get("CXX", "g++"), "clang++")))
+
+
 class Workers:
     """This process's place among those that Ray, torchrun or `accelerate launch` started."""
 
@@ -36,6 +42,7 @@ class Workers:
         check_gpus(Resources(gpus_per_worker=gpus))
         # Accelerate would point DDP at the GPU numbered as the local rank, which under Ray need not be ours.
         os.environ["ACCELERATE_BYPASS_DEVICE_MAP"] = "true"
+        warnings.filterwarnings("ignore", ".*broadcast_buffers", FutureWarning)  # Accelerate passes it either way.
         # Without cpu=True, processes on a CPU would each train a copy of their own, with no error.
         # Precision and compilation are ours to set: Accelerate fixes them for the life of the process.
         self.accelerator = Accelerator(
@@ -59,6 +66,12 @@ class Workers:
         """The main worker's `value`. All workers must call it."""
         return broadcast_object_list([value])[0]
 
+    def disband(self) -> None:
+        """All workers must call it. One that left while others still talked to it would abort them."""
+        self.accelerator.free_memory()
+        self.accelerator.wait_for_everyone()
+        self.accelerator.end_training()
+
     def precision(self, pipeline: Pipeline) -> torch.dtype:
         on_gpu = self.device.type == "cuda"
         if on_gpu:
@@ -74,5 +87,5 @@ class Workers:
     def compiles(self, pipeline: Pipeline) -> bool:
         if pipeline.training.compile is not None:
             return pipeline.training.compile
-        # Triton's oldest supported generation.
-        return self.device.type == "cuda" and torch.cuda.get_device_capability(self.device) >= (7, 0)
+        # Triton builds a launcher in C, and supports no older generation.
+        return self.device.type == "cuda" and torch.cuda.get_device_capability(self.device) >= (7, 0) and has_compiler()

@@ -35,6 +35,6 @@ def rank(jobs: list[Job]) -> list[Job]:
 def compare(ranked: list[Job]) -> dict[str, bytes]:
     """Files by name."""
     results, headline = list(map(describe, ranked)), ranked[0].task.headline
-    pictures = sweep_pictures(results, [read_weights(job.folder / SAMPLES) for job in ranked], headline)
+    pictures = sweep_pictures(results, [read_weights(job.folder / SAMPLES) for job in ranked])
     files = {f"{name}.png": content for name, content in pictures.items()}
     return files | {"tables.md": tables(results, headline).encode()}

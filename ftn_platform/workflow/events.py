@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ftn_platform.training import Checkpointed, Progress
+from ftn_platform.training import TrainingEvent
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,6 @@ class Failed:
     reason: str
 
 
-Event = Started | Progress | Checkpointed | Finished | Failed
+Event = Started | TrainingEvent | Finished | Failed
 Emit = Callable[[str, Event], None]
 """Takes a job's key and its event."""

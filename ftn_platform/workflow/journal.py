@@ -101,10 +101,11 @@ class Journal:
         if job.base:
             for name, content in job_pictures(result, read_weights(job.folder / SAMPLES)).items():
                 self._tracker.attach(run, f"pictures/{name}.png", content)
+        origin = {"ftn.reused": str(reused).lower(), "ftn.code_version": result["code_version"]}
         protocols = {
             f"ftn.protocol.{split}": json.dumps(result[split]["protocol"]) for split in filter(result.get, _SPLITS)
         }
-        self._tracker.describe(run, {}, {"ftn.reused": str(reused).lower(), **protocols})
+        self._tracker.describe(run, {}, origin | protocols)
         self._set_status(job, "FINISHED")
 
 

@@ -21,7 +21,7 @@ def leading(workers: Workers) -> Iterator[Execute]:
 
     yield execute
     workers.broadcast("")
-    workers.accelerator.end_training()
+    workers.disband()
 
 
 def follow(plan: Plan, workers: Workers) -> None:
@@ -29,4 +29,4 @@ def follow(plan: Plan, workers: Workers) -> None:
     jobs = {job.key: job for job in plan.jobs}
     while key := workers.broadcast(""):
         run_job(jobs[key], workers, lambda key, event: None)
-    workers.accelerator.end_training()
+    workers.disband()

@@ -13,9 +13,9 @@ from ftn_platform.evaluation import AlphaSweep, Bench, Gather, Point, Report, ev
 from ftn_platform.inference import Dial
 from ftn_platform.networks import NETWORKS, Traits
 from ftn_platform.tasks import TASKS
-from ftn_platform.training import Checkpointed, Checkpoints, Progress, Workers, train
+from ftn_platform.training import Checkpoints, TrainingEvent, Workers, train
 
-Observe = Callable[[Progress | Checkpointed], None]
+Observe = Callable[[TrainingEvent], None]
 
 
 def benches(

@@ -8,6 +8,7 @@ from ftn_platform.methods import METHODS
 from ftn_platform.metrics import check_metrics
 from ftn_platform.networks import NETWORKS, Traits
 from ftn_platform.tasks import TASKS
+from ftn_platform.training import has_compiler
 
 
 def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
@@ -33,10 +34,13 @@ def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
         except UserError as error:
             raise UserError(f"data.{key}: {error}") from None
 
-    if data.patch % task.enlargement:
-        raise UserError(f"data.patch is {data.patch}. For this task, make it a multiple of {task.enlargement}.")
+    traits = traits or network.traits
+    if data.patch % (unit := task.enlargement * traits.padding):
+        raise UserError(f"data.patch is {data.patch}. For this task and network, make it a multiple of {unit}.")
+    if pipeline.training.compile and not has_compiler():
+        raise UserError("training.compile needs a C++ compiler. Install g++, or set training.compile=false.")
     check_metrics(pipeline.evaluation.metrics)
-    task = task.prepared(traits or network.traits)
+    task = task.prepared(traits)
 
     return pipeline.model_copy(
         update={

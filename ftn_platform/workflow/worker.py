@@ -13,6 +13,7 @@ from ftn_platform.inference import attach, read_weights, write_weights
 from ftn_platform.methods import METHODS
 from ftn_platform.networks import NETWORKS, traits
 from ftn_platform.training import Checkpoints, Workers
+from ftn_platform.version import code_version
 from ftn_platform.workflow.events import Emit, Failed, Finished, Started
 from ftn_platform.workflow.phases import Observe, adapt_and_calibrate, benches, measure_base, train_base
 from ftn_platform.workflow.plan import Job
@@ -32,7 +33,7 @@ def run_job(job: Job, workers: Workers, emit: Emit) -> None:
     try:
         result = _adaptation(job, job.base, workers, tell) if job.base else _base(job, workers, tell)
         if workers.is_main:
-            job.finish({**result, "seconds": round(time.monotonic() - start, 1)})
+            job.finish({**result, "code_version": code_version(), "seconds": round(time.monotonic() - start, 1)})
         tell(Finished())
     except (JobError, UserError) as error:
         tell(Failed(str(error)))

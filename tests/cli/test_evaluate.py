@@ -43,3 +43,8 @@ def test_the_models_own_task_applies_unless_overridden(cli, photos):
 def test_shards_score_as_their_folder_does(cli, photos):
     cli("shards", photos / "test", "shards")
     assert cli("evaluate", "dial", "shards").out == cli("evaluate", "dial", photos / "test").out != ""
+
+
+def test_a_level_beyond_the_range_is_scored_at_the_nearest_end(cli, photos):
+    rows = cli("evaluate", "dial", photos / "test", "--levels", "15,90", "--json").json["levels"]
+    assert [(row["level"], row["alpha"]) for row in rows] == [(15, 0), (90, 1)]

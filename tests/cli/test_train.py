@@ -31,3 +31,17 @@ def test_two_launched_workers_register_one_model(python, tiny, launcher):
         answer = python("-m", "accelerate.commands.launch", *options, *command)
     assert [model["uri"] for model in answer.json["models"]] == ["models:/quickstart/1"]
     assert answer.err.count("on 2 × cpu") == 2
+
+
+def test_a_failure_with_two_workers_is_one_message(python, tiny):
+    options = ["resources.workers=2", "resources.gpus_per_worker=0", "adaptation.learning_rate=1e30", "--untracked"]
+    answer = python("-m", "ftn_platform", "train", "quickstart", *tiny, *options)
+    assert answer.status == 1
+    assert "diverged" in answer.err.splitlines()[-1]
+
+
+def test_a_job_from_other_code_is_reused_with_a_word(cli, tiny, monkeypatch):
+    command = ("train", "quickstart", *tiny, "--untracked")
+    assert "another version of the code" not in cli(*command).err + cli(*command).err
+    monkeypatch.setattr("ftn_platform.cli.jobs.code_version", lambda: "edited")
+    assert "another version of the code" in cli(*command).err

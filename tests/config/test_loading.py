@@ -104,6 +104,11 @@ def test_another_choice_starts_without_the_old_options():
     assert override(values, {"method.name": "ftn"}) == values
 
 
+def test_options_of_a_default_choice_do_not_pass_to_another():
+    name = written(PLAIN + "task: {levels: [20, 80]}\n")
+    assert load_pipeline(name, {"task.name": "dejpeg"}).task.model_dump() == {"name": "dejpeg"}
+
+
 def test_a_search_crosses_every_variant_and_the_command_line_wins():
     written(PLAIN, "recipes/mine.yaml")
     text = (

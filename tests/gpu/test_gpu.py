@@ -31,10 +31,27 @@ def test_the_fast_path_scores_as_plain_fp32_on_the_cpu_does(python, tiny, settin
     assert fast.json["models"][0]["score"] == pytest.approx(plain.json["models"][0]["score"], abs=0.3)
 
 
+@pytest.mark.parametrize(
+    ("pipeline", "method"),
+    [
+        *(("dejpeg-small", method) for method in ("dni", "adafm", "cfsnet", "dynamic-net")),
+        ("super-resolution-small", "ftn"),
+        ("style-small", "ftn"),
+    ],
+)
+def test_the_other_tasks_and_methods_take_the_fast_path(request, python, tiny, pipeline, method):
+    if pipeline != "dejpeg-small":
+        request.getfixturevalue("vgg")
+    options = [*tiny, f"method.name={method}", "training.precision=auto", "evaluation.metrics=[]"]
+    answer = python("-m", "ftn_platform", "train", pipeline, *options, "--untracked", "--json")
+    assert len(answer.json["models"]) == 1
+    assert "compiled" in answer.err
+
+
 def test_a_step_never_waits_for_the_device(pipeline, photos, shard):
     recipe, workers, task = pipeline("training.precision=auto"), Workers(1), Denoise()
     dial = ftn.attach(ftn.build_network("adafm-net", channels=8, blocks=1), ftn.FTN())
-    learner = Learner(dial, task.criterion(task.levels), recipe, recipe.adaptation, workers)
+    learner = Learner(dial, dial.traits, task.criterion(task.levels), recipe, recipe.adaptation, workers)
     generator = torch.Generator(workers.device)
     with Pool(shard(photos / "train"), recipe.data, 3, 20, 0, workers.device) as pool:
         try:

@@ -87,3 +87,28 @@ def test_a_foreign_base_needs_a_network_of_its_structure():
         ftn.load("dial")
     with pytest.raises(ftn.UserError, match="another network"):
         ftn.load("dial", network=nn.Conv2d(3, 3, 5))
+
+
+def test_an_edited_built_in_network_is_not_rebuilt_as_the_original(dial):
+    dial.network.tail[2] = nn.Tanh()
+    dial.save("dial")
+    with pytest.raises(ftn.UserError, match="network=net"):
+        ftn.load("dial")
+
+
+@pytest.mark.parametrize("bypassed", [False, True])
+def test_a_map_is_refused_where_it_would_miss_weights_but_not_for_an_unused_layer(disturb, bypassed):
+    class Network(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.called, self.other = nn.Conv2d(3, 3, 1), nn.Conv2d(3, 3, 1)
+
+        def forward(self, x):
+            return self.called(nn.functional.conv2d(x, self.other.weight) if bypassed else x)
+
+    model, alpha = disturb(ftn.attach(Network(), ftn.FTN())), torch.full((2, 1, 8, 8), 0.5)
+    if bypassed:
+        with pytest.raises(ftn.UserError, match="without calling their layers"):
+            model(X, alpha=alpha)
+    else:
+        torch.testing.assert_close(model(X, alpha=alpha), model(X, alpha=0.5))

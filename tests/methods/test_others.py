@@ -55,3 +55,8 @@ def test_dynamic_net_adds_alpha_times_a_block(network, disturb):
 def test_a_foreign_network_must_say_where_branches_go(network, layers, message):
     with pytest.raises(ftn.UserError, match=message):
         ftn.attach(network, ftn.CFSNet(layers=layers))
+
+
+def test_a_new_twin_changes_nothing_beside_a_block_that_overwrites_its_input(network):
+    network[1] = nn.Sequential(nn.LeakyReLU(0.2, inplace=True), network[1])
+    assert torch.equal(ftn.attach(network, ftn.CFSNet(layers=["1"]))(X, alpha=1), network(X))

@@ -1,5 +1,6 @@
 """What a finished `ftn train` leaves in a real MLflow store."""
 
+import shutil
 from pathlib import Path
 
 import mlflow
@@ -95,3 +96,21 @@ def test_pyfunc_takes_alpha_or_level_and_brings_its_own_code(outcome, python):
     model = ftn.load("models:/quickstart/1")
     for name, alpha in (("alpha", 0.4), ("level", model.alpha_for(35))):
         np.testing.assert_allclose(np.load("y.npz")[name], model(x, alpha=alpha).clamp(0, 1).detach(), atol=1e-5)
+
+
+def test_a_copied_workspace_stands_on_its_own(trained, monkeypatch, tmp_path):
+    monkeypatch.setenv("FTN_HOME", str(shutil.copytree(trained[0], tmp_path / "moved")))
+    assert ftn.load("models:/quickstart/1").task.name == "denoise"
+    client = mlflow.MlflowClient(tracking_uri())
+    addresses = [
+        client.get_experiment_by_name("quickstart").artifact_location,
+        client.get_run(trained[1]["run_id"]).info.artifact_uri,
+        client.get_model_version_download_uri("quickstart", "1"),
+    ]
+    assert all(address.startswith((tmp_path / "moved").as_uri()) for address in addresses)
+
+
+def test_mlflows_old_file_store_is_refused_with_the_cure(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "./mlruns")
+    with pytest.raises(ftn.UserError, match="sqlite:///"):
+        ftn.load("models:/quickstart/1")

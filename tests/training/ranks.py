@@ -35,4 +35,4 @@ train(dial, Denoise(), images, pipeline, workers)
 shards = len({entry.shard for entry in images.entries})
 result = {"weights": dial.state_dict(), "patches": torch.stack(patches), "rates": rates, "shards": shards}
 torch.save(result, f"rank-{workers.rank}-of-{workers.count}.pt")
-workers.accelerator.end_training()
+workers.disband()

@@ -17,7 +17,7 @@ def test_every_method_and_loss_traces_as_one_graph_for_any_alpha(request, distur
     if network != "adafm-net":
         request.getfixturevalue("vgg")
     dial = disturb(ftn.attach(ftn.build_network(network, channels=4, blocks=1), METHODS.resolve({"name": method})))
-    objective, graphs = Objective(dial, task.criterion(task.levels), torch.bfloat16), []
+    objective, graphs = Objective(dial, task.criterion(task.levels), torch.bfloat16, torch.channels_last), []
     torch.compiler.reset()
     compiled = torch.compile(objective, fullgraph=True, backend=lambda graph, inputs: graphs.append(graph) or graph)
     clean = torch.rand(2, 3, 16, 16)

@@ -47,7 +47,7 @@ def test_a_resumed_run_ends_bit_identical(run, adapt, setting):
     with pytest.raises(KeyboardInterrupt):
         run(setting, "training.checkpoint_seconds=0", adapt=adapt, checkpoints=checkpoints, report=stop_at(12))
     resumed = run(setting, adapt=adapt, checkpoints=checkpoints, report=events.append)
-    assert events[0].step == 12
+    assert [event.step for event in events[:2]] == [11, 12]
     assert_close(resumed, run(setting, adapt=adapt), rtol=0, atol=0)
 
 
