@@ -27,7 +27,7 @@ class Branch(nn.Module, ABC):
     def _after(self, layer: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> Tensor:
         if self.alpha is None:
             return output
-        return output + fit_map(self.alpha, output) * self(output)
+        return output.addcmul(fit_map(self.alpha, output), self(output))
 
 
 class FeatureAdapter(Adapter):
