@@ -105,6 +105,12 @@ def disturb():
     return disturb
 
 
+@pytest.fixture(scope="session")
+def mean_distance():
+    """Between two sets of weights. Adam turns rounding into whole steps for the few whose gradient is near zero."""
+    return lambda one, other: torch.cat([(one[name] - other[name]).flatten() for name in one]).abs().mean()
+
+
 @pytest.fixture
 def dial(disturb):
     model = disturb(ftn.attach(ftn.build_network("adafm-net", channels=8, blocks=1, skip=True), ftn.FTN()))

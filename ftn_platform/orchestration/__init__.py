@@ -12,6 +12,7 @@ _ALWAYS = {
 _EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps Ray to the loopback address.
     "RAY_worker_maximum_startup_concurrency": "64",  # A job has several idle actors, which Ray warns about.
+    "RAY_worker_niceness": "0",  # By default, any other busy process would starve the training.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # Train sees that a job has ended only when it polls.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",

@@ -31,13 +31,13 @@ def test_variants_run_on_one_base_and_a_failure_stops_no_other(python, tiny):
     assert " steps on " not in again.err
 
 
-def test_two_workers_under_ray_train_what_one_process_does(python, cli, tiny):
+def test_two_workers_under_ray_train_what_one_process_does(python, cli, tiny, mean_distance):
     write_sweep({"ftn": {}})
     answer = python(*SWEEP, *tiny, "resources.workers=2", "resources.gpus_per_worker=0")
     (shared,) = answer.json["models"]
     assert answer.err.count("on 2 × cpu") == 2
     (alone,) = cli("train", "quickstart", *tiny, "storage=alone", "--untracked", "--json").json["models"]
-    assert_close(*(ftn.load(model["uri"]).state_dict() for model in (shared, alone)), rtol=0, atol=1e-3)
+    assert mean_distance(*(ftn.load(model["uri"]).state_dict() for model in (shared, alone))) < 2e-4
     assert abs(shared["test"]["score"] - alone["test"]["score"]) < 0.01
 
 

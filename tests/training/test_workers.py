@@ -9,7 +9,7 @@ TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0
 
 
 @pytest.mark.parametrize("settings", [("training.accumulation=2", "data.pool=20kB"), ("training.compile=true",)])
-def test_two_workers_on_one_shard_train_what_one_worker_does(python, tiny, settings):
+def test_two_workers_on_one_shard_train_what_one_worker_does(python, tiny, mean_distance, settings):
     for launcher, last in ((TORCHRUN, []), ([], ["training.compile=false"])):
         answer = python(*launcher, SCRIPT, *tiny, *settings, *last)
         assert answer.status == 0, answer.err
@@ -21,4 +21,4 @@ def test_two_workers_on_one_shard_train_what_one_worker_does(python, tiny, setti
     assert torch.equal(torch.cat([first["patches"], second["patches"]], dim=1), alone["patches"])
     assert first["rates"] == second["rates"] == alone["rates"]
     assert len(set(alone["rates"])) > 20
-    assert_close(first["weights"], alone["weights"], rtol=0, atol=1e-3)
+    assert mean_distance(first["weights"], alone["weights"]) < 2e-4  # A tenth of one step.

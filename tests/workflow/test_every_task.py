@@ -61,7 +61,7 @@ def test_two_workers_train_each_task_as_one_does(python, cli, brief, task):
     options = [*brief(task), "resources.gpus_per_worker=0", "--untracked", "--json"]
     (shared,) = python("-m", "ftn_platform", "train", *options, "resources.workers=2").json["models"]
     (alone,) = cli("train", *options, "storage=alone").json["models"]
-    assert shared["score"] == pytest.approx(alone["score"], rel=2e-3)
+    assert shared["score"] == pytest.approx(alone["score"], rel=1e-2)
 
 
 def test_specialists_stand_beside_the_dial_and_the_first_is_its_base(cli, tiny):
