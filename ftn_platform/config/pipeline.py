@@ -99,6 +99,8 @@ class Resources(Settings):
     """0, 1, or a fraction so that jobs share a GPU. Unset, 1 if there is a GPU."""
     cpus_per_worker: PositiveInt | None = None
     """Unset, the cores are divided among the jobs that run at once."""
+    retries: NonNegativeInt = 3
+    """How often a sweep restarts a job whose worker or node died without a new checkpoint in between."""
 
     @model_validator(mode="after")
     def _workers_have_their_own_gpu(self) -> Self:
@@ -116,6 +118,8 @@ class Pipeline(Settings):
     """Decides the initial weights, the patches and the noise."""
     storage: str | None = Field(None, min_length=1)
     """A folder or URL for shards, checkpoints and models that every worker reaches. Unset, `FTN_HOME`."""
+    promote: bool = False
+    """Put the winner through the gate of `ftn promote`."""
     task: Choice = Choice(name="denoise")
     network: Choice = Choice(name="adafm-net")
     method: Choice = Choice(name="ftn")

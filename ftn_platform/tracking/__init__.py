@@ -7,8 +7,8 @@ os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 
-from ftn_platform.tracking.registry import download_model
 from ftn_platform.tracking.store import tracking_uri, ui_command
 from ftn_platform.tracking.tracker import MlflowTracker
+from ftn_platform.tracking.versions import download_model
 
 __all__ = ["MlflowTracker", "download_model", "tracking_uri", "ui_command"]

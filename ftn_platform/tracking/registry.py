@@ -1,9 +1,7 @@
 """Saved models as versions in the MLflow registry."""
 
-import re
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,14 +9,11 @@ from tempfile import TemporaryDirectory
 import mlflow.pyfunc
 import numpy as np
 from mlflow import MlflowClient
-from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
 from upath import UPath
 
-from ftn_platform.errors import UserError
-from ftn_platform.tracking.store import connect, tracking_uri
 from ftn_platform.version import PACKAGE
 
 # What loading and calling a model imports. A version carries this package's code itself.
@@ -78,22 +73,3 @@ def register(
     source = f"{client.get_run(run).info.artifact_uri}/model"
     created = client.create_model_version(name, source, run, {**tags, "ftn.key": key}, description=description)
     return f"models:/{name}/{created.version}"
-
-
-@contextmanager
-def download_model(address: str) -> Iterator[Path]:
-    """The saved model at `models:/NAME/VERSION` or `models:/NAME@ALIAS`. None of the version's code runs."""
-    parts = re.fullmatch(r"models:/([^/@]+)(?:/([0-9]+)|@([\w-]+))", address)
-    if not parts:
-        raise UserError(f"'{address}' is not a model address. Write models:/NAME/VERSION or models:/NAME@ALIAS.")
-    name, number, alias = parts.groups()
-    client = connect()
-    try:
-        number = number or client.get_model_version_by_alias(name, alias).version
-        source = client.get_model_version_download_uri(name, number)
-    except MlflowException as error:
-        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
-            raise
-        raise UserError(f"The registry has no {address}. `ftn ui` lists what it has.") from None
-    with TemporaryDirectory() as scratch:
-        yield Path(download_artifacts(f"{source}/artifacts/dial", dst_path=scratch, tracking_uri=tracking_uri()))

@@ -9,16 +9,16 @@ import torch
 from torch import Tensor, nn
 from upath import UPath
 
-from ftn_platform import storage
 from ftn_platform.config import Pipeline
-from ftn_platform.data import ImageSet, Pool
+from ftn_platform.data import ImageSet
 from ftn_platform.errors import JobError
 from ftn_platform.inference import Dial
 from ftn_platform.networks import traits
 from ftn_platform.tasks import Task
+from ftn_platform.training.batches import batches
 from ftn_platform.training.checkpoints import Checkpoints
 from ftn_platform.training.learner import Learner
-from ftn_platform.training.schedules import alpha_at, learning_rate_share
+from ftn_platform.training.schedules import learning_rate_share
 from ftn_platform.training.workers import Workers
 
 _PROGRESS_SECONDS = 0.5
@@ -73,23 +73,15 @@ def train(
         if workers.is_main:
             report(Resumed(first))
 
-    seed = int(storage.fingerprint([pipeline.seed, adapting])[:12], 16)
-    generator = torch.Generator(workers.device)
     log_every = min(max(phase.steps // 100, 1), 500)
     validations = pipeline.training.validations
     validation_steps = {math.ceil(phase.steps * (index + 1) / validations) for index in range(validations)}
     losses: list[dict[str, Tensor]] = []
     reported = checkpointed = time.monotonic()
 
-    with Pool(images, pipeline.data, needs.colours, phase.steps, seed, workers.device) as pool:
+    with batches(task, images, pipeline, needs.colours, adapting, workers) as draw:
         for step in range(first, phase.steps):
-            alpha = alpha_at(pipeline.adaptation.schedule, pipeline.seed, step) if adapting else 0.0
-            level = task.level_at(alpha)
-            # Each worker builds the whole batch and takes its share, so their number changes no result.
-            clean = pool.batch(step)
-            degraded = task.degrade(clean, level, generator.manual_seed(seed + step))
-            mine = [batch.chunk(workers.count)[workers.rank] for batch in (degraded, clean)]
-            losses.append(learner.step(step, mine[0], mine[1], alpha, level))
+            losses.append(learner.step(step, *draw(step)))
 
             done, metrics = step + 1, {}
             if done % log_every == 0 or done in validation_steps or done == phase.steps:

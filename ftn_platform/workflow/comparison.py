@@ -5,7 +5,7 @@ from typing import Any
 from ftn_platform.inference import read_weights
 from ftn_platform.reporting import sweep_pictures, tables
 from ftn_platform.workflow.plan import Job
-from ftn_platform.workflow.worker import SAMPLES
+from ftn_platform.workflow.products import SAMPLES
 
 
 def describe(job: Job) -> dict[str, Any]:

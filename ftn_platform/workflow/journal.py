@@ -15,8 +15,8 @@ from ftn_platform.reporting import job_pictures
 from ftn_platform.training import Checkpointed, Progress
 from ftn_platform.workflow.events import Event, Failed, Finished, Started
 from ftn_platform.workflow.plan import Job, Plan
+from ftn_platform.workflow.products import SAMPLES
 from ftn_platform.workflow.tracker import Tracker
-from ftn_platform.workflow.worker import SAMPLES
 
 _SPLITS = ("validation", "test")
 

@@ -1,0 +1,32 @@
+"""The commands that use one model."""
+
+import argparse
+
+from ftn_platform.cli.arguments.values import DATA, MODEL, Command, add_overrides, number, path
+
+
+def declare(command: Command) -> None:
+    evaluate = command("evaluate", "Score a model over levels and α on any images.")
+    evaluate.add_argument("model", metavar="MODEL", help=MODEL)
+    evaluate.add_argument("data", metavar="DATA", help=f"clean images: {DATA}")
+    evaluate.add_argument("--levels", type=_levels, help="such as 20,50,80 (default: the calibrated ones)")
+    add_overrides(evaluate, "task.clip=false")
+
+    apply = command("apply", "Run a model on images.")
+    apply.add_argument("model", metavar="MODEL", help=MODEL)
+    apply.add_argument("inputs", nargs="+", type=path, metavar="INPUT", help="image files or folders")
+    apply.add_argument("-o", "--out", type=path, required=True, help="a folder, or an image file for one input file")
+    strength = apply.add_mutually_exclusive_group(required=True)
+    strength.add_argument("--alpha", type=_alpha, help="from 0 (the base) to 1")
+    strength.add_argument("--level", type=float, help="a level such as σ, at its calibrated α")
+    strength.add_argument("--alpha-map", type=path, metavar="IMAGE", help="α per pixel: black is 0 and white is 1")
+
+
+def _alpha(text: str) -> float:
+    if not 0 <= (alpha := number(text)) <= 1:
+        raise argparse.ArgumentTypeError(f"α must be from 0 to 1, but it is {text}; for a level, use --level")
+    return alpha
+
+
+def _levels(text: str) -> list[float]:
+    return [number(part) for part in text.strip("[], ").split(",")]
