@@ -9,6 +9,6 @@ os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 
 from ftn_platform.tracking.store import tracking_uri, ui_command
 from ftn_platform.tracking.tracker import MlflowTracker
-from ftn_platform.tracking.versions import download_model
+from ftn_platform.tracking.versions import Version, download_model, find_version
 
-__all__ = ["MlflowTracker", "download_model", "tracking_uri", "ui_command"]
+__all__ = ["MlflowTracker", "Version", "download_model", "find_version", "tracking_uri", "ui_command"]

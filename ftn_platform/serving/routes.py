@@ -1,0 +1,131 @@
+"""The HTTP interface, which knows nothing of Ray."""
+
+import mimetypes
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Annotated, Any, Literal
+
+from fastapi import Depends, FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import Field
+
+from ftn_platform.config import Settings, validate
+from ftn_platform.errors import UserError
+from ftn_platform.images import encode
+from ftn_platform.images.formats import BY_SUFFIX
+from ftn_platform.serving.envelope import Envelope
+from ftn_platform.serving.follower import Follower
+from ftn_platform.serving.line import Line
+from ftn_platform.serving.meters import Meters
+from ftn_platform.serving.model import Model
+from ftn_platform.serving.options import Limits, Options
+from ftn_platform.serving.uploads import FIELDS, UPLOAD_SECONDS, read_uploads
+
+_FILE = {"type": "string", "format": "binary"}
+_FORM = {"type": "object", "properties": dict.fromkeys(FIELDS, _FILE), "required": ["image"]}
+_BODY = {"required": True, "content": {"image/*": {"schema": _FILE}, "multipart/form-data": {"schema": _FORM}}}
+_REPLIES: dict[int | str, dict[str, Any]] = {
+    200: {"description": "The result. X-Model-Version and X-Alpha say what made it.", "content": {"image/*": {}}},
+    408: {"description": f"The upload took over {UPLOAD_SECONDS} seconds."},
+    413: {"description": "Over the limit on bytes or pixels."},
+    415: {"description": "Not a PNG, JPEG, WebP, TIFF or BMP file."},
+    "4XX": {"description": "A bad image, parameter or token. `detail` gives the cause."},
+    503: {"description": "The queue is full."},
+}
+
+
+class Parameters(Settings):
+    alpha: float | None = Field(None, ge=0, le=1)
+    """From 0 (the base) to 1."""
+    level: float | None = None
+    """A level such as σ, at its calibrated α."""
+    format: Literal["png", "jpeg", "webp", "tiff", "bmp"] | None = None
+    """Of the result. By default, the input's."""
+
+
+def create_app(options: Options, token: str | None) -> FastAPI:
+    """Returns once the model is loaded and warm."""
+    line = Line(options.max_queue)
+    follower = Follower(options.model, line.worker)
+    meters = Meters(follower, line)
+    documented = [Depends(HTTPBearer(auto_error=False))] if token else []  # The envelope checks it.
+
+    @asynccontextmanager
+    async def following(app: FastAPI) -> AsyncIterator[None]:
+        stop = threading.Event()
+        threading.Thread(target=follower.follow, args=(options.poll_seconds, stop), daemon=True).start()
+        yield
+        stop.set()
+
+    # The interactive API pages would load scripts from another site.
+    app = FastAPI(title="ftn", version=version("ftn-platform"), lifespan=following, docs_url=None, redoc_url=None)
+    app.add_middleware(Envelope, follower, meters, token)
+
+    @app.exception_handler(RequestValidationError)
+    async def reword(request: Request, error: RequestValidationError) -> Response:
+        validate(Parameters, dict(request.query_params))
+        raise UserError("The query is not valid. Give alpha or level, once.")
+
+    @app.post(
+        "/v1/apply",
+        response_class=Response,
+        responses=_REPLIES,
+        dependencies=documented,
+        openapi_extra={"requestBody": _BODY},
+    )
+    async def apply(request: Request, parameters: Annotated[Parameters, Query()]) -> Response:
+        """Runs the model on an image, with exactly one of `alpha`, `level` and the file `alpha_map`."""
+        with line.place():
+            return await _apply(request, parameters, options, line)
+
+    @app.get("/v1/model", dependencies=documented)
+    async def model(request: Request) -> dict[str, Any]:
+        """The version being served, its levels, and the server's limits."""
+        limits = options.model_dump(include=set(Limits.model_fields))
+        return request.state.model.describe() | {
+            "follows": follower.alias,
+            "problem": follower.problem,
+            "limits": limits,
+        }
+
+    @app.get("/healthz")
+    @app.get("/readyz")
+    async def health(request: Request) -> dict[str, str]:
+        """A replica answers only once its model is warm, and stays ready while the registry is down."""
+        return {"status": "ok", "version": request.state.model.version}
+
+    @app.get("/metrics", response_class=Response, dependencies=documented)
+    async def metrics() -> Response:
+        """For Prometheus."""
+        return Response(meters.exposition(), media_type=CONTENT_TYPE_LATEST)
+
+    for path, name in {"/": "page.html", "/page.css": "page.css", "/page.js": "page.js"}.items():
+        app.get(path, include_in_schema=False)(_asset(name))
+    return app
+
+
+async def _apply(request: Request, parameters: Parameters, limits: Limits, line: Line) -> Response:
+    model: Model = request.state.model
+    image, mask = await read_uploads(request, limits, model.dial.traits.scale)
+    if [parameters.alpha, parameters.level, mask].count(None) != 2:
+        raise UserError("Give exactly one of ?alpha=0.5, ?level=35, and the file 'alpha_map' in a multipart form.")
+    alpha = parameters.alpha if parameters.level is None else model.dial.alpha_for(parameters.level)
+    suffix = f".{parameters.format}" if parameters.format else image.suffix
+
+    def work() -> bytes:
+        strength = mask.decode() if mask else alpha
+        assert strength is not None
+        return encode(model.apply(image.decode(), strength), suffix)
+
+    headers = {"X-Alpha": "map" if mask else str(alpha)}
+    return Response(await line.run(work), headers=headers, media_type=f"image/{BY_SUFFIX[suffix].name}")
+
+
+def _asset(name: str) -> Callable[[], Response]:
+    content = (files("ftn_platform.serving") / "page" / name).read_bytes()
+    return lambda: Response(content, media_type=mimetypes.guess_type(name)[0])
