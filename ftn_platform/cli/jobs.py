@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ftn_platform.cli.reply import Reply, table
+from ftn_platform.errors import UserError
 from ftn_platform.progress import StepBars
 from ftn_platform.reporting import reported_split
 from ftn_platform.training import Progress, Resumed
@@ -19,11 +20,15 @@ from ftn_platform.workflow import (
     Plan,
     Started,
     Tracker,
+    Untracked,
     run_sweep,
 )
 
 
 def run_and_rank(plan: Plan, execute: Execute, tracker: Tracker) -> Reply:
+    promoting = {job.name for job in plan.adaptations if job.pipeline.promote}
+    if promoting and isinstance(tracker, Untracked):
+        raise UserError("promote=true needs the model registry. Leave out --untracked, or set promote=false.")
     with StepBars() as bars:
 
         def watch(job: Job, event: Event) -> None:
@@ -44,10 +49,19 @@ def run_and_rank(plan: Plan, execute: Execute, tracker: Tracker) -> Reply:
                     bars.say(job.name, f"failed. {reason}")
 
         outcome = run_sweep(plan, execute, tracker, watch)
-    parts = _ranking(plan, outcome) if outcome.models else []
+    document, parts = asdict(outcome), _ranking(plan, outcome) if outcome.models else []
+    if outcome.models and outcome.run_id:
+        parts += _comparing(outcome)
+        if outcome.models[0]["variant"] in promoting:
+            from ftn_platform.cli.promote import promote_winner
+
+            # A refusal is the gate doing its job, so the sweep has not failed.
+            promotion = promote_winner(outcome.models[0]["uri"])
+            document["promotion"] = promotion.document
+            parts += ["", *promotion.parts]
     if outcome.failures:
         parts.append(f"Failed: {', '.join(outcome.failures)}. The same command again tries only those.")
-    return Reply(asdict(outcome), parts, failed=bool(outcome.failures))
+    return Reply(document, parts, failed=bool(outcome.failures))
 
 
 def _ranking(plan: Plan, outcome: Outcome) -> list[Any]:
@@ -75,5 +89,14 @@ def _ranking(plan: Plan, outcome: Outcome) -> list[Any]:
         "Next:",
         f"  ftn apply {uri} PHOTO.png --level {middle} -o out.png",
         f"  ftn evaluate {uri} {shlex.quote(pipeline.data.test or 'CLEAN_PHOTOS')}",
-        *(["  ftn ui"] if outcome.run_id else []),
+    ]
+
+
+def _comparing(outcome: Outcome) -> list[str]:
+    from ftn_platform.tracking import save_view
+
+    return [
+        f"  ftn report {shlex.quote(outcome.name)}",
+        f"  ftn promote {shlex.quote(outcome.models[0]['uri'])}",
+        f"  {save_view(outcome.run_id, outcome.models) or 'ftn ui'}",
     ]

@@ -1,7 +1,8 @@
-"""Pictures and tables made from the results of jobs."""
+"""Pictures, tables and the report, made from the results of jobs."""
 
 from ftn_platform.reporting.figures import job_pictures, sweep_pictures
+from ftn_platform.reporting.page import report_page
 from ftn_platform.reporting.results import Result, Samples, reported_split
 from ftn_platform.reporting.tables import tables
 
-__all__ = ["Result", "Samples", "job_pictures", "reported_split", "sweep_pictures", "tables"]
+__all__ = ["Result", "Samples", "job_pictures", "report_page", "reported_split", "sweep_pictures", "tables"]

@@ -31,7 +31,10 @@ def job_pictures(result: Result, samples: Samples) -> dict[str, bytes]:
         [(f"input, level {level:g}", samples[f"input/{index}"]), *_strip(samples, index)]
         for index, level in enumerate(samples["levels"].tolist())
     ]
-    return {"curves": _png(figure), "samples": _sheet(rows)}
+    # Nearly square, for a small cell beside other dials: the middle input, and its output at a few α.
+    before, *after = rows[len(rows) // 2][:-2]
+    glance = [[before, after[0]], [after[len(after) // 2], after[-1]]]
+    return {"curves": _png(figure), "samples": _sheet(rows), "glance": _sheet(glance)}
 
 
 def sweep_pictures(results: Sequence[Result], samples: Sequence[Samples]) -> dict[str, bytes]:

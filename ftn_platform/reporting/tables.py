@@ -1,12 +1,21 @@
-"""The paper's tables for one sweep, as Markdown."""
+"""The paper's tables for one sweep."""
 
 import re
 from collections.abc import Iterable, Sequence
 
 from ftn_platform.reporting.results import Result, reported_split
 
+Table = tuple[list[str], list[list[str]]]
+"""Headings and rows. The first column holds names."""
+
 
 def tables(results: Sequence[Result], headline: str) -> str:
+    """As Markdown."""
+    return "\n".join(f"## {title}\n\n{_markdown(*table)}" for title, table in paper_tables(results, headline).items())
+
+
+def paper_tables(results: Sequence[Result], headline: str) -> dict[str, Table]:
+    """By title."""
     split = reported_split(results)
     levels = [f"{row['level']:g}" for row in results[0][split]["levels"]]
     yardsticks = {
@@ -15,14 +24,14 @@ def tables(results: Sequence[Result], headline: str) -> str:
         if (specialists := result.get("specialists", {}).get(split))
     }
 
-    def per_level(figure: str) -> str:
+    def per_level(figure: str) -> Table:
         rows = [
             [result["variant"], result["schedule"], *(f"{row[figure]:.2f}" for row in result[split]["levels"])]
             for result in results
         ]
         for figures, variant in yardsticks.items():
             rows.append(["specialists" if len(yardsticks) == 1 else f"specialists of {variant}", "", *figures])
-        return _table(["variant", "schedule", *levels], rows)
+        return ["variant", "schedule", *levels], rows
 
     paths = (
         [
@@ -43,20 +52,21 @@ def tables(results: Sequence[Result], headline: str) -> str:
         ]
         for result in results
     )
-    sections = {
+    return {
         f"{headline} per level on the {split} images, at the calibrated α": per_level(headline),
         f"{headline} per level on the {split} images, at the best α for those images": per_level(f"best_{headline}"),
-        "The path": _table(
-            ["variant", "validation score", "collapsed", "best α from linear", "filter MAE", "filter cosine"], paths
+        "The path": (
+            ["variant", "validation score", "collapsed", "best α from linear", "filter MAE", "filter cosine"],
+            list(paths),
         ),
-        "Cost, for a 256×256 input": _table(
-            ["variant", "base M parameters", "M parameters", "base GMACs", "GMACs", "folds"], costs
+        "Cost, for a 256×256 input": (
+            ["variant", "base M parameters", "M parameters", "base GMACs", "GMACs", "folds"],
+            list(costs),
         ),
     }
-    return "\n".join(f"## {title}\n\n{table}" for title, table in sections.items())
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def _markdown(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [headings, ["---"] * len(headings), *([_text(name), *figures] for name, *figures in rows)]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 

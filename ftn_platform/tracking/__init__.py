@@ -7,8 +7,23 @@ os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 
+from ftn_platform.tracking.champion import Move, Title
 from ftn_platform.tracking.store import tracking_uri, ui_command
+from ftn_platform.tracking.sweeps import fetch_report
 from ftn_platform.tracking.tracker import MlflowTracker
 from ftn_platform.tracking.versions import Version, download_model, find_version
+from ftn_platform.tracking.views import latest_views, save_view
 
-__all__ = ["MlflowTracker", "Version", "download_model", "find_version", "tracking_uri", "ui_command"]
+__all__ = [
+    "MlflowTracker",
+    "Move",
+    "Title",
+    "Version",
+    "download_model",
+    "fetch_report",
+    "find_version",
+    "latest_views",
+    "save_view",
+    "tracking_uri",
+    "ui_command",
+]

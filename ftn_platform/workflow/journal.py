@@ -11,12 +11,14 @@ from typing import Any
 from ftn_platform import storage
 from ftn_platform.config import flatten
 from ftn_platform.inference import read_weights
-from ftn_platform.reporting import job_pictures
+from ftn_platform.methods import METHODS
+from ftn_platform.reporting import job_pictures, report_page
 from ftn_platform.training import Checkpointed, Progress
 from ftn_platform.workflow.events import Event, Failed, Finished, Started
 from ftn_platform.workflow.plan import Job, Plan
 from ftn_platform.workflow.products import SAMPLES
 from ftn_platform.workflow.tracker import Tracker
+from ftn_platform.workflow.validation import Validation
 
 _SPLITS = ("validation", "test")
 
@@ -64,6 +66,7 @@ class Journal:
             self._tracker.describe(self.parent, {}, {"ftn.best": best["variant"], "ftn.best_model": best["uri"]})
             self._tracker.log(self.parent, {0: {"best_score": best["score"]}})
             self._tracker.attach(self.parent, "ranking.json", json.dumps(ranking, indent=1).encode())
+            self._tracker.attach(self.parent, "report.html", self._report(ranking, files).encode())
         for name, content in files.items():
             self._tracker.attach(self.parent, name, content)
         self.close("FAILED" if self.failures else "FINISHED")
@@ -72,13 +75,20 @@ class Journal:
         for run in [*self._running, self.parent]:
             self._tracker.set_status(run, status)
 
+    def _report(self, ranking: list[dict[str, Any]], files: dict[str, bytes]) -> str:
+        jobs = {job.name: job for job in self._plan.adaptations}
+        ranked = [jobs[model["variant"]] for model in ranking]
+        samples = [read_weights(job.folder / SAMPLES) for job in ranked]
+        failures = {job.name: self.failures[job.key] for job in self._plan.jobs if job.key in self.failures}
+        return report_page(self._plan.name, ranking, samples, ranked[0].task.headline, files, failures)
+
     def _open(self, job: Job) -> bool:
         """Returns whether the job's run has already finished."""
         key = storage.fingerprint([self._plan.key, job.key])
         run, finished = self._tracker.open(key, job.name, self.parent)
         if not finished and job.key not in self.runs:
             role = {"ftn.role": "adaptation" if job.base else job.name.split()[0], "ftn.job": job.key}
-            self._tracker.describe(run, _parameters(job), role | _fingerprints(job))
+            self._tracker.describe(run, _parameters(job) | _shape(job), role | _fingerprints(job))
             self._tracker.attach(run, "pipeline.json", job.pipeline.model_dump_json(indent=1).encode())
         self.runs[job.key] = run
         return finished
@@ -114,6 +124,15 @@ def _parameters(job: Job) -> dict[str, str]:
     return {key: value if isinstance(value, str) else json.dumps(value) for key, value in flatten(values).items()}
 
 
+def _shape(job: Job) -> dict[str, str]:
+    """Axes that every method has a value on, as a parallel-coordinates plot drops a run that lacks one."""
+    if not job.base:
+        return {}
+    method = job.pipeline.method.model_dump()
+    counts = {key: str(method.get(key, 0)) for key in ("groups", "depth")}
+    return {"method": method["name"], **counts, "spatial": "yes" if method.get("spatial") else "no"}
+
+
 def _fingerprints(job: Job) -> dict[str, str]:
     return {f"ftn.data.{name}": images.fingerprint for name, images in job.splits.named().items()}
 
@@ -139,13 +158,24 @@ def _numbers(values: dict[str, Any]) -> dict[str, float]:
 
 
 def _version_notes(job: Job, base: Job, result: dict[str, Any]) -> tuple[str, dict[str, str]]:
-    values = _parameters(job)
+    pipeline, task, validation = job.pipeline, job.task, result["validation"]
+    first, second = (f"{level:g}" for level in task.levels)
     scores = {f"{split}_score": f"{result[split]['score']:.3f}" for split in filter(result.get, _SPLITS)}
+    per_level = ", ".join(f"{row[task.headline]:.2f} at {row['level']:g}" for row in validation["levels"])
     description = (
-        f"{values['method.name']} on {values['network.name']}, for {values['task.name']} at levels "
-        f"{values['task.levels']}, schedule {values['adaptation.schedule']}. "
-        f"Whole-path validation score {scores['validation_score']}."
+        f"{METHODS.resolve(pipeline.method).label} on {pipeline.network.name}, for {task.name} from level {first} "
+        f"to {second}, schedule {pipeline.adaptation.schedule}.{' It has collapsed.' * validation['collapsed']}\n\n"
+        f"Whole-path validation score {scores['validation_score']}; {task.headline} {per_level}.\n\n"
+        f"Adapted for {job.steps} steps on {len(job.splits.train)} images, from base {base.training_key}."
     )
-    collapsed = str(result["validation"]["collapsed"]).lower()
-    tags = {"variant": job.name, "collapsed": collapsed, "ftn.base": base.training_key}
-    return description, tags | scores | _fingerprints(job)
+    sources = {
+        f"{split}_data": getattr(pipeline.data, split) or "held out of train_data" for split in job.splits.named()
+    }
+    tags = {
+        "variant": job.name,
+        "task": task.name,
+        "levels": f"{first} to {second}",
+        "collapsed": str(validation["collapsed"]).lower(),
+        "ftn.base": base.training_key,
+    }
+    return description, tags | scores | sources | _fingerprints(job) | Validation.of(job).tags()

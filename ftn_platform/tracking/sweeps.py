@@ -1,0 +1,28 @@
+"""Finding a sweep's run, and what is logged to it."""
+
+import re
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ftn_platform.errors import UserError, unknown
+from ftn_platform.tracking.store import connect
+from ftn_platform.tracking.versions import looking_up
+
+REPORT = "report.html"
+
+
+def fetch_report(name: str, run: str | None = None) -> tuple[str, bytes]:
+    """The id of the sweep called `name` that ended last with a ranking, or of `run`, and its report."""
+    if run and not re.fullmatch(r"[0-9a-f]{32}", run):
+        raise UserError(f"'{run}' is not a run's id. `ftn sweep --json` gives it as run_id, and `ftn ui` shows it.")
+    with looking_up(f"report for '{name}'"), TemporaryDirectory() as scratch:
+        client = connect()
+        if not (experiment := client.get_experiment_by_name(name)):
+            raise unknown("sweep", name, (known.name for known in client.search_experiments()))
+        ranked = "tags.`ftn.best` LIKE '%'" + (f" AND attributes.run_id = '{run}'" if run else "")
+        found = client.search_runs([experiment.experiment_id], ranked, order_by=["end_time DESC"], max_results=1)
+        if not found or REPORT not in [file.path for file in client.list_artifacts(found[0].info.run_id)]:
+            which = f"The run {run} is no finished sweep of '{name}'" if run else f"'{name}' has no report yet"
+            raise UserError(f"{which}. Run the sweep to its end; finished jobs are reused.")
+        run = found[0].info.run_id
+        return run, Path(client.download_artifacts(run, REPORT, scratch)).read_bytes()

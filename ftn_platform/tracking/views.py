@@ -1,0 +1,105 @@
+"""A saved view of the MLflow UI that sets one sweep's dials side by side.
+
+MLflow has no client call for views. The UI keeps each as an experiment's tag, in the form written here.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import PIL.Image
+from mlflow import MlflowClient
+
+from ftn_platform.tracking.store import connect, is_server, tracking_uri
+from ftn_platform.tracking.versions import looking_up
+
+_VIEW = "mlflow.sharedViewState."
+_PICTURE = "samples"
+_GLANCE = "pictures/glance.png"
+_AXES = ("method", "groups", "depth", "spatial")
+
+
+def save_view(sweep: str, models: Sequence[Mapping[str, Any]]) -> str | None:
+    """For the sweep's run and its ranked `models`. Returns the view's address if MLflow is a server."""
+    with looking_up(f"run {sweep}"):
+        client = connect()
+        for model in models:
+            _show_picture(client, model["run_id"])
+        info = client.get_run(sweep).info
+        view = {
+            "name": f"{info.run_name}: {len(models)} dial(s), sweep {sweep[:6]}",
+            "createdAt": info.start_time,
+            "updatedAt": info.end_time,
+            "state": json.dumps(_state(sweep, [f"{row['level']:g}" for row in models[0]["validation"]["levels"]])),
+        }
+        client.set_experiment_tag(info.experiment_id, _VIEW + sweep, json.dumps(view))
+    return tracking_uri().rstrip("/") + _path(info.experiment_id, sweep) if is_server() else None
+
+
+def latest_views() -> dict[str, str]:
+    """By experiment name, the path in the UI of the view of its latest sweep."""
+    paths = {}
+    for experiment in connect().search_experiments():
+        views = {key.removeprefix(_VIEW): text for key, text in experiment.tags.items() if key.startswith(_VIEW)}
+        # Views that users save have other keys than a run's id.
+        ended = {key: json.loads(text)["updatedAt"] for key, text in views.items() if len(key) == 32}
+        if ended:
+            paths[experiment.name] = _path(experiment.experiment_id, max(ended, key=ended.__getitem__))
+    return paths
+
+
+def _path(experiment: str, sweep: str) -> str:
+    # Without `workflowType`, the UI opens in its mode for language models, which shows no training runs.
+    query = f"workflowType=machine_learning&compareRunsMode=CHART&viewStateShareKey={sweep}"
+    return f"/#/experiments/{experiment}/runs?{query}"
+
+
+def _show_picture(client: MlflowClient, run: str) -> None:
+    """The UI's image grid shows only what `log_image` wrote."""
+    pictures = [file.path for file in client.list_artifacts(run, "pictures")]
+    if _GLANCE in pictures and not client.list_artifacts(run, "images"):
+        with TemporaryDirectory() as scratch:
+            picture = PIL.Image.open(client.download_artifacts(run, _GLANCE, scratch))
+            client.log_image(run, picture, key=_PICTURE, step=0, synchronous=True)
+
+
+def _state(sweep: str, levels: Sequence[str]) -> dict[str, Any]:
+    sections = {
+        "Validation score over α, at each level": [_curve(level.replace("+", "")) for level in levels],
+        "What makes a good dial": [
+            {"type": "PARALLEL", "selectedParams": _AXES, "selectedMetrics": ["validation/score"], "showAllRuns": False}
+        ],
+        "Samples": [{"type": "IMAGE", "imageKeys": [_PICTURE], "step": 0, "showRunParams": False}],
+    }
+    widths = (min(len(levels), 3 if len(levels) > 4 else 2), 1, 1)
+    return {
+        "searchFilter": f"tags.mlflow.parentRunId = '{sweep}' AND tags.`ftn.role` = 'adaptation'",
+        "orderByKey": "metrics.`validation/score`",
+        "orderByAsc": False,
+        "runsHiddenMode": "FIRST_10_RUNS",
+        "selectedColumns": ["metrics.`validation/score`", *(f"params.`{axis}`" for axis in _AXES)],
+        "isAccordionReordered": True,
+        "compareRunSections": [
+            {"uuid": f"ftn-{index}", "name": name, "display": True, "isReordered": True, "columns": columns}
+            for index, (name, columns) in enumerate(zip(sections, widths, strict=True))
+        ],
+        "compareRunCharts": [
+            {"uuid": f"ftn-{index}-{place}", "metricSectionId": f"ftn-{index}", "deleted": False, **chart}
+            for index, charts in enumerate(sections.values())
+            for place, chart in enumerate(charts)
+        ],
+    }
+
+
+def _curve(level: str) -> dict[str, Any]:
+    return {
+        "type": "LINE",
+        "displayName": f"Level {level}",
+        "metricKey": f"validation_curve/score_{level}",
+        "xAxisKey": "metric",
+        "selectedXAxisMetricKey": "alpha",
+        "useGlobalXaxisKey": False,
+        "lineSmoothness": 0,
+        "scaleType": "linear",
+    }
