@@ -31,9 +31,9 @@ def report_page(
     pictures: dict[str, int] = {}
 
     def stored(image: Tensor) -> int:
-        """Lossless, as compression would pass for the model's work. Variants share their inputs and α = 0."""
-        content = encode(Picture(image.permute(1, 2, 0).contiguous().numpy()), ".webp")
-        return pictures.setdefault(_inline("webp", content), len(pictures))
+        """Each distinct picture is stored once: variants share their inputs, and their output at α = 0."""
+        content = encode(Picture(image.permute(1, 2, 0).contiguous().numpy()), ".jpg")
+        return pictures.setdefault(_inline("jpeg", content), len(pictures))
 
     def frames(own: Samples) -> list[dict[str, Any]]:
         return [

@@ -18,7 +18,7 @@ from ftn_platform.serving.options import Limits
 UPLOAD_SECONDS = 60
 FIELDS = {"image": "The image", "alpha_map": "The α-map"}
 
-warnings.simplefilter("ignore", PIL.Image.DecompressionBombWarning)  # Pillow reads only the header here.
+warnings.filterwarnings("ignore", module=r"PIL\.")  # What is wrong with a header is for the client to hear.
 
 
 @dataclass(frozen=True)

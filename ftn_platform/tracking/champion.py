@@ -67,7 +67,6 @@ class Title:
         with looking_up(f"model called '{name}'"):
             self._client = connect()
             model = self._client.get_registered_model(name)
-            # `model.tags` has them in no particular order.
             records = sorted((key, text) for key, text in model.tags.items() if key.startswith(_HISTORY))
         self.history = [Move(**storage.parse_document(UPath(key), FORMAT, text.encode())) for key, text in records]
         self._next = int(records[-1][0].removeprefix(_HISTORY)) + 1 if records else 1

@@ -3,7 +3,9 @@
 MLflow has no client call for views. The UI keeps each as an experiment's tag, in the form written here.
 """
 
+import itertools
 import json
+import re
 from collections.abc import Mapping, Sequence
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +19,18 @@ from ftn_platform.tracking.versions import looking_up
 _VIEW = "mlflow.sharedViewState."
 _PICTURE = "samples"
 _GLANCE = "pictures/glance.png"
+_COLOURS = (
+    "#1f77b4",
+    "#ff7f0e",
+    "#2ca02c",
+    "#d62728",
+    "#9467bd",
+    "#8c564b",
+    "#e377c2",
+    "#7f7f7f",
+    "#bcbd22",
+    "#17becf",
+)
 _AXES = ("method", "groups", "depth", "spatial")
 
 
@@ -24,11 +38,12 @@ def save_view(sweep: str, models: Sequence[Mapping[str, Any]]) -> str | None:
     """For the sweep's run and its ranked `models`. Returns the view's address if MLflow is a server."""
     with looking_up(f"run {sweep}"):
         client = connect()
-        for model in models:
+        for model, colour in zip(models, itertools.cycle(_COLOURS)):
+            client.set_tag(model["run_id"], "mlflow.runColor", colour)  # As in the report's plots.
             _show_picture(client, model["run_id"])
         info = client.get_run(sweep).info
         view = {
-            "name": f"{info.run_name}: {len(models)} dial(s), sweep {sweep[:6]}",
+            "name": f"Sweep {sweep[:6]}, best {models[0]['variant']}",
             "createdAt": info.start_time,
             "updatedAt": info.end_time,
             "state": json.dumps(_state(sweep, [f"{row['level']:g}" for row in models[0]["validation"]["levels"]])),
@@ -43,7 +58,7 @@ def latest_views() -> dict[str, str]:
     for experiment in connect().search_experiments():
         views = {key.removeprefix(_VIEW): text for key, text in experiment.tags.items() if key.startswith(_VIEW)}
         # Views that users save have other keys than a run's id.
-        ended = {key: json.loads(text)["updatedAt"] for key, text in views.items() if len(key) == 32}
+        ended = {key: json.loads(text)["updatedAt"] for key, text in views.items() if re.fullmatch("[0-9a-f]{32}", key)}
         if ended:
             paths[experiment.name] = _path(experiment.experiment_id, max(ended, key=ended.__getitem__))
     return paths
@@ -66,13 +81,13 @@ def _show_picture(client: MlflowClient, run: str) -> None:
 
 def _state(sweep: str, levels: Sequence[str]) -> dict[str, Any]:
     sections = {
-        "Validation score over α, at each level": [_curve(level.replace("+", "")) for level in levels],
-        "What makes a good dial": [
+        "α-curves by level": [_curve(level.replace("+", "")) for level in levels],
+        "Method and score": [
             {"type": "PARALLEL", "selectedParams": _AXES, "selectedMetrics": ["validation/score"], "showAllRuns": False}
         ],
         "Samples": [{"type": "IMAGE", "imageKeys": [_PICTURE], "step": 0, "showRunParams": False}],
     }
-    widths = (min(len(levels), 3 if len(levels) > 4 else 2), 1, 1)
+    layouts = ({"columns": 2, "cardHeight": 300}, {"columns": 1, "cardHeight": 340}, {"columns": 1, "cardHeight": 400})
     return {
         "searchFilter": f"tags.mlflow.parentRunId = '{sweep}' AND tags.`ftn.role` = 'adaptation'",
         "orderByKey": "metrics.`validation/score`",
@@ -81,8 +96,8 @@ def _state(sweep: str, levels: Sequence[str]) -> dict[str, Any]:
         "selectedColumns": ["metrics.`validation/score`", *(f"params.`{axis}`" for axis in _AXES)],
         "isAccordionReordered": True,
         "compareRunSections": [
-            {"uuid": f"ftn-{index}", "name": name, "display": True, "isReordered": True, "columns": columns}
-            for index, (name, columns) in enumerate(zip(sections, widths, strict=True))
+            {"uuid": f"ftn-{index}", "name": name, "display": True, "isReordered": True, **layout}
+            for index, (name, layout) in enumerate(zip(sections, layouts, strict=True))
         ],
         "compareRunCharts": [
             {"uuid": f"ftn-{index}-{place}", "metricSectionId": f"ftn-{index}", "deleted": False, **chart}
@@ -95,7 +110,6 @@ def _state(sweep: str, levels: Sequence[str]) -> dict[str, Any]:
 def _curve(level: str) -> dict[str, Any]:
     return {
         "type": "LINE",
-        "displayName": f"Level {level}",
         "metricKey": f"validation_curve/score_{level}",
         "xAxisKey": "metric",
         "selectedXAxisMetricKey": "alpha",

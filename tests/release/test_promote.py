@@ -1,0 +1,149 @@
+"""The gate, the record and rollbacks, on a real registry."""
+
+import copy
+import getpass
+import json
+import shutil
+from datetime import UTC, datetime
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ftn_platform as ftn
+from ftn_platform.inference import Calibration
+from ftn_platform.tasks import TASKS
+from ftn_platform.tracking import Move, Title, find_version
+from ftn_platform.tracking.champion import succession
+
+FIRST = "models:/study/1"
+
+
+def champion():
+    holder = Title("study").holder
+    return holder and holder.address
+
+
+def refusal(answer):
+    assert answer.status == 1, answer.err
+    return " ".join(json.loads(answer.out)["objections"])
+
+
+def test_the_gate_scores_the_images_that_ranked_the_version_and_records_who_when_and_why(cli, client, swept):
+    start = datetime.now(UTC).replace(microsecond=0)
+    assert cli("promote", FIRST, "--dry-run", "--json").json["outcome"] == "passed"
+    assert champion() is None
+    answer = cli("promote", FIRST, "--reason", "it's <b>fine</b>", "--json").json
+    validation = swept[1].models[0]["validation"]
+    assert answer["candidate"]["protocol"] == validation["protocol"]
+    assert answer["candidate"]["score"] == pytest.approx(validation["score"], abs=0.01)
+    assert cli("promote", FIRST, "--json").json["outcome"] == "unchanged"
+    (move,) = Title("study").history
+    assert (move.version, move.who, move.why, move.forced) == (1, getpass.getuser(), "it's <b>fine</b>", False)
+    assert start <= datetime.fromisoformat(move.when) <= datetime.now(UTC)
+
+
+def test_good_ends_with_a_bad_middle_are_refused_even_with_no_champion(cli, register, trained, hollow):
+    x = torch.rand(1, 3, 16, 16)
+    for end in (0, 1):
+        torch.testing.assert_close(hollow(x, alpha=end), trained(x, alpha=end), atol=1e-3, rtol=0)
+    address = register(hollow)
+    assert "collapses between its ends. At level 50, α = 0.50 scores" in refusal(cli("promote", address, "--json"))
+    assert champion() is None
+    assert find_version(address).tags["gate"].startswith("Refused by")
+
+    assert "by force" in cli("promote", address, "--force").out
+    (move,) = Title("study").history
+    assert move.forced
+    assert "collapses" in move.objections[0]
+
+
+def test_a_worse_broken_or_different_model_is_refused(cli, register, trained):
+    def changed(shift=0.0, task=None, levels=None):
+        dial = copy.deepcopy(trained)
+        dial.network.tail[5].bias.data += shift
+        dial.task = TASKS.resolve(task) if task else dial.task
+        dial.calibration = Calibration(levels=levels, alphas=(0, 1)) if levels else dial.calibration
+        return register(dial)
+
+    cli("promote", FIRST)
+    worse = changed(shift=0.2)
+    for address, cause in {
+        worse: "worse, and the tolerance is 0.05",
+        changed(shift=float("nan")): "not finite",
+        changed(task={"name": "dejpeg"}): "its task.name is dejpeg, and the champion's is denoise",
+        changed(task={"name": "denoise", "levels": (20, 50)}, levels=(20, 50)): "serves levels 20 to 50",
+    }.items():
+        assert cause in refusal(cli("promote", address, "--json"))
+    assert champion() == FIRST
+    answer = cli("promote", worse, "--tolerance", 9, "--json").json
+    assert answer["candidate"]["protocol"] == answer["champion"]["protocol"]
+    assert champion() == worse
+
+
+def test_finite_weights_with_infinite_output_are_refused(cli, register, trained):
+    for layer in (trained.network.tail[3], trained.network.tail[5]):
+        layer.weight.data.fill_(1e30)
+    assert "not finite" in refusal(cli("promote", register(trained), "--json"))
+
+
+def test_other_images_can_be_named_but_not_test_images(cli, register, trained, photos, tmp_path):
+    (tmp_path / "mixed").mkdir()
+    for split in ("validation", "test"):
+        shutil.copy(photos / split / "0.png", tmp_path / "mixed" / f"{split}.png")
+    unrecorded = register(trained, recorded=False)
+    for arguments, message in [
+        (("promote", FIRST, "--data", "mixed"), "holds test images"),
+        (("promote", unrecorded), "--data"),
+        (("promote", "models:/study/9"), "The registry has no"),
+        (("promote", "a-folder"), "not a model address"),
+        (("promote", FIRST, "--tolerance", "nan"), "from 0 up"),
+        (("rollback", "study"), "no earlier champion"),
+        (("rollback", "stud"), "no model called 'stud'"),
+        (("serve", "models:/study@champion", "--port", 28731, "--max-queue", 0), "greater than 0"),
+        (("serve", FIRST, "--host", "0.0.0.0"), "FTN_SERVE_TOKEN"),
+        (("report", "stud"), "Did you mean 'study'?"),
+    ]:
+        answer = cli(*arguments)
+        assert (answer.status, message in answer.err) == (2, True), answer.err
+    assert cli("promote", unrecorded, "--data", photos / "validation", "--json").json["candidate"]["images"] == 2
+
+
+def test_rollbacks_walk_back_past_deleted_versions_and_moves_by_hand(cli, client, register, trained):
+    second, third, _ = (register(trained) for _ in range(3))
+    for address in (FIRST, second, third):
+        assert cli("promote", address).status == 0
+    stale = Title("study")
+    client.set_registered_model_alias("study", "champion", "4")
+    with pytest.raises(ftn.UserError, match="changed meanwhile"):
+        stale.move(Move(action="promote", version=1, previous=3, why="late"))
+    client.delete_model_version("study", "2")
+    assert [cli("rollback", "study", "--json").json["model"] for _ in range(2)] == [third, FIRST]
+    assert (cli("rollback", "study").status, champion()) == (2, FIRST)
+
+
+@given(st.lists(st.integers(0, 4), max_size=20))
+def test_a_rollback_undoes_the_latest_promotion_that_stands(steps):
+    expected, history = [], []
+    for step in steps:
+        previous = expected[-1] if expected else None
+        if step and step != previous:
+            expected.append(step)
+            history.append(Move(action="promote", version=step, previous=previous, why=""))
+        elif not step and len(expected) > 1:
+            expected.pop()
+            history.append(Move(action="rollback", version=expected[-1], previous=previous, why=""))
+    assert succession(history) == expected
+
+
+def test_training_again_does_not_undo_a_rollback(cli, client, tiny):
+    command = ("train", "quickstart", *tiny, "name=study", "promote=true")
+    assert "--untracked" in cli(*command, "--untracked").err
+    client.set_registered_model_alias("study", "champion", "1")
+    command = (*command, "data.validation=null", "method.name=dni", "--json")
+    assert cli(*command).json["promotion"]["outcome"] == "promoted"
+    assert cli(*command).json["promotion"]["outcome"] == "unchanged"
+    cli("rollback", "study")
+    assert cli(*command).json["promotion"]["outcome"] == "skipped"
+    assert champion() == FIRST

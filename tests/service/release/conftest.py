@@ -1,0 +1,51 @@
+"""One real sweep, and the browser, for the tests of what follows a sweep."""
+
+import json
+import os
+import shutil
+import sys
+
+import pytest
+
+from ..processes import PATIENCE, Process
+
+VARIANTS = {"<script>alert(1)</script>": {}, "dni": {"method.name": "dni"}}
+
+
+@pytest.fixture(scope="session")
+def sweep(tmp_path_factory, tiny):
+    folder = tmp_path_factory.mktemp("sweep")
+    (folder / "study.yaml").write_text(json.dumps({"pipeline": "quickstart", "variants": VARIANTS}))
+    environment = {key: value for key, value in os.environ.items() if key not in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS")}
+    command = [sys.executable, "-m", "ftn_platform", "sweep", "study.yaml", *tiny, "promote=true", "--json"]
+    with Process(command, folder, environment | {"FTN_HOME": str(folder / "home")}) as process:
+        return folder / "home", json.loads(process.ends().out)
+
+
+@pytest.fixture
+def outcome(sweep, workspace):
+    """What the sweep printed. The test's workspace is a copy of the sweep's, with the winner as the champion."""
+    shutil.copytree(sweep[0], workspace)
+    return sweep[1]
+
+
+@pytest.fixture
+def page():
+    """Fails the test if a page opens a dialog, as a name that ran as a script would. It reaches only loopback."""
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=PATIENCE * 1000 / 3)
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        page = browser.new_page(viewport={"width": 1600, "height": 1700})
+        page.set_default_timeout(PATIENCE * 1000 / 3)
+        page.outside, dialogs = [], []
+        page.on("dialog", lambda dialog: (dialogs.append(dialog.message), dialog.dismiss()))
+        page.route(
+            lambda url: url.startswith("http") and not url.startswith("http://127.0.0.1:"),
+            lambda route: (page.outside.append(route.request.url), route.abort()),
+        )
+        yield page
+        browser.close()
+    assert dialogs == []

@@ -1,0 +1,229 @@
+"""Real servers on a real sweep's models."""
+
+import base64
+import io
+import ipaddress
+import itertools
+import os
+import random
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import requests
+import torch
+from PIL import Image
+from playwright.sync_api import expect
+
+import ftn_platform as ftn
+from ftn_platform.tracking import find_version, tracking_uri
+
+from ..processes import PATIENCE, Process, answers, free_port
+
+pytestmark = pytest.mark.service
+
+CHAMPION = "models:/study@champion"
+TOKEN = "a-token-for-this-test"
+
+
+@contextmanager
+def serving(*options):
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    with Process(
+        [sys.executable, "-m", "ftn_platform", "serve", CHAMPION, "--port", port, *options], "serve"
+    ) as server:
+        server.says("Ctrl-C stops it")
+        yield server, address
+
+
+def listening(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            for connection in process.net_connections():
+                if connection.status == psutil.CONN_LISTEN:
+                    yield ipaddress.ip_address(connection.laddr.ip.removeprefix("::ffff:"))
+
+
+def gauge(address, name):
+    lines = requests.get(f"{address}/metrics", timeout=PATIENCE).text.splitlines()
+    return next(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
+
+
+@pytest.fixture
+def photo(photos):
+    return photos / "test" / "1.png"
+
+
+@pytest.fixture
+def applied(cli, photo):
+    def applied(model, *options):
+        assert cli("apply", model, photo, "-o", "out.png", *options).status == 0
+        return Path("out.png").read_bytes()
+
+    return applied
+
+
+def test_eight_clients_lose_no_request_through_a_promotion_and_a_rollback(outcome, cli, photo, applied):
+    assert outcome["promotion"]["outcome"] == "promoted"
+    first, second = (model["uri"].rpartition("/")[2] for model in outcome["models"])
+    alphas = (0, 0.15, 0.3, 0.5, 0.7, 0.85, 1)  # More than the server keeps folds for.
+    expected = {(v, a): applied(f"models:/study/{v}", "--alpha", a) for v in (first, second) for a in alphas}
+    assert expected[first, 1] != expected[second, 1]
+    content, stop, seen = photo.read_bytes(), threading.Event(), [[] for _ in range(8)]
+
+    def client(index):
+        choose = random.Random(index).choice
+        while not stop.wait(0.05):
+            alpha = choose(alphas)
+            reply = requests.post(f"{address}/v1/apply?alpha={alpha}", content, timeout=PATIENCE)
+            assert reply.status_code == 200, reply.text
+            assert reply.content == expected[reply.headers["X-Model-Version"], alpha]
+            seen[index].append(reply.headers["X-Model-Version"])
+
+    def every_client_gets(version):
+        """A client ends early only by failing, which is reported below."""
+        server.until(lambda: all(own[-5:] == [version] * 5 for own in seen) or any(one.done() for one in clients))
+
+    with serving() as (server, address):
+        with ThreadPoolExecutor(8) as pool:
+            clients = [pool.submit(client, index) for index in range(8)]
+            try:
+                every_client_gets(first)
+                assert cli("promote", f"models:/study/{second}", "--tolerance", 3).status == 0
+                every_client_gets(second)
+                assert cli("rollback", "study").status == 0
+                every_client_gets(first)
+            finally:
+                stop.set()
+        assert [future.result() for future in clients] == [None] * 8
+        assert all([version for version, _ in itertools.groupby(own)] == [first, second, first] for own in seen)
+
+        family = server.descendants()
+        ports = list(listening([psutil.Process(server.popen.pid), *family]))
+        assert len(ports) > 3
+        assert all(port.is_loopback for port in ports), ports
+        assert "not free" in cli("serve", CHAMPION, "--port", address.rpartition(":")[2]).err
+        server.popen.terminate()
+        server.ends()
+        assert not answers(f"{address}/healthz")
+
+
+def test_limits_hold_behind_rays_proxy_and_memory_stays_flat(outcome, photo):
+    content, choose = photo.read_bytes(), random.Random(0).random
+    with serving("--max-queue", 4, "--max-megabytes", 1) as (server, address):
+
+        def ask(body=content):
+            return requests.post(f"{address}/v1/apply?alpha={choose()}", body, timeout=PATIENCE)
+
+        def announce(length):
+            """Sends a request's headers, and none of its body."""
+            connection = socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])), PATIENCE)
+            head = f"POST /v1/apply?alpha=1 HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n"
+            connection.sendall(head.encode())
+            return connection
+
+        with announce(10**10) as connection:
+            assert b" 413 " in connection.recv(100)
+        with ExitStack() as stalled:
+            for _ in range(4):
+                stalled.enter_context(announce(1000))
+            server.until(lambda: gauge(address, "ftn_queue_length") == 4)
+            assert (ask().status_code, answers(f"{address}/readyz")) == (503, True)
+        server.until(lambda: gauge(address, "ftn_queue_length") == 0)
+
+        memory = []
+        with ThreadPoolExecutor(2) as pool:
+            for count in (200, 2000):
+                assert set(pool.map(lambda _: ask().status_code, range(count))) == {200}
+                memory.append(gauge(address, "process_resident_memory_bytes"))
+        assert memory[1] - memory[0] < 40e6  # Keeping every fold would take three times that.
+
+
+BUILDER = """
+import sys, threading, ftn_platform.orchestration, ray
+from ray import serve
+from ftn_platform.serving.application import build
+
+ray.init("local", num_cpus=1, include_dashboard=False, object_store_memory=2**28)
+serve.start(http_options={"host": "127.0.0.1", "port": int(sys.argv[1])})
+serve.run(build({"model": "models:/study@champion", "replicas": 1, "gpus": 0}))
+print("running", file=sys.stderr, flush=True)
+threading.Event().wait()
+"""
+DROP = """([name, text]) => {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0))], name));
+    document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+}"""
+
+
+def test_the_builder_refuses_to_start_without_a_token(monkeypatch, python):
+    monkeypatch.delenv("FTN_SERVE_TOKEN", raising=False)
+    answer = python("-c", "from ftn_platform.serving.application import build; build({'model': 'models:/study/1'})")
+    assert "needs a token" in answer.err
+
+
+def test_the_page_takes_a_token_a_photo_a_strength_and_a_painting(outcome, page, photo, applied):
+    def drop(name, content):
+        page.evaluate(DROP, [name, base64.b64encode(content).decode()])
+
+    def download():
+        with page.expect_download() as started:
+            page.get_by_role("button", name="Download").click()
+        return Path(started.value.path()).read_bytes()
+
+    def pixels(content):
+        return np.asarray(Image.open(io.BytesIO(content)), int)
+
+    weak, strong = (applied(CHAMPION, "--alpha", alpha) for alpha in (0, 1))
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    with Process([sys.executable, "-c", BUILDER, port], "serve", os.environ | {"FTN_SERVE_TOKEN": TOKEN}) as server:
+        server.until(lambda: answers(f"{address}/readyz"))
+        assert requests.get(f"{address}/v1/model", timeout=PATIENCE).status_code == 401
+        page.goto(address)
+        page.get_by_label("needs a token").fill(TOKEN)
+        page.get_by_role("button", name="Use token").click()
+        expect(page.get_by_text(f"version {find_version(CHAMPION).number} · denoise")).to_be_visible()
+
+        drop("notes.txt", b"no picture")
+        expect(page.get_by_role("alert")).to_contain_text("not a PNG")
+        drop("<img src=x onerror=alert(1)>.png", photo.read_bytes())
+        for alpha, expected in (("1", strong), ("0", weak)):
+            page.get_by_label("Strength").fill(alpha)
+            assert download() == expected
+
+        page.get_by_label("Brush size").fill("200")
+        box = page.locator("#mask").bounding_box()
+        for x in (40, 160, 280):
+            page.mouse.move(box["x"] + x, box["y"] + 1)
+            page.mouse.down()
+            page.mouse.move(box["x"] + x, box["y"] + box["height"] - 1, steps=3)
+            page.mouse.up()
+        expect(page.get_by_role("status").last).to_contain_text("Made by version")
+        painted = pixels(download())
+        from_weak, from_strong = (abs(painted - pixels(end)) for end in (weak, strong))
+        assert from_strong[:, :10].mean() < from_weak[:, :10].mean() / 2
+        assert from_weak[:, -10:].max() <= 1
+        page.get_by_role("button", name="Clear painting").click()
+        assert download() == weak
+    assert page.outside == []
+
+
+def test_mlflow_serves_the_same_version_with_alpha_as_a_parameter(outcome):
+    x, model = torch.rand(1, 3, 12, 14), ftn.load(CHAMPION)
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    command = [sys.executable, "-m", "mlflow", "models", "serve", "-m", CHAMPION, "--env-manager", "local", "-p", port]
+    with Process(command, "serve", os.environ | {"MLFLOW_TRACKING_URI": tracking_uri()}) as server:
+        server.until(lambda: answers(f"{address}/ping"))
+        for params, alpha in (({"alpha": 0.4}, 0.4), ({"alpha": 1}, 1), ({"level": 35}, model.alpha_for(35))):
+            body = {"inputs": x.tolist(), "params": params}
+            reply = requests.post(f"{address}/invocations", json=body, timeout=PATIENCE)
+            assert reply.ok, reply.text
+            expected = model(x, alpha=alpha).clamp(0, 1).detach()
+            np.testing.assert_allclose(reply.json()["predictions"], expected, atol=1e-5)

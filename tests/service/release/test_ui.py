@@ -1,0 +1,57 @@
+"""`ftn ui` and the report in a real browser."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from ..processes import Process, answers, free_port
+
+pytestmark = pytest.mark.service
+
+
+def test_the_printed_link_compares_the_dials_and_a_version_leads_to_its_run(outcome, page):
+    address, variants = f"http://127.0.0.1:{(port := free_port())}", [model["variant"] for model in outcome["models"]]
+    with Process([sys.executable, "-m", "ftn_platform", "ui", "--port", port], "ui") as ui:
+        ui.until(lambda: answers(address))
+        page.goto(re.search(r"http\S+/#/experiments\S+", ui.err)[0])
+        for variant in variants:
+            expect(page.get_by_role("link", name=variant, exact=True).first).to_be_visible()
+        for level in (20, 50, 80):
+            card = page.get_by_test_id("experiment-view-compare-runs-card").filter(
+                has_text=f"validation_curve/score_{level}"
+            )
+            expect(card.first.locator(".scatterlayer .trace")).to_have_count(len(variants))
+            expect(card.first.locator(".xtitle")).to_have_text("alpha")
+        for axis in ("method", "groups", "depth", "spatial"):
+            expect(page.locator(".parcoords .label", has_text=axis)).to_be_visible()
+        expect(page.locator(".parcoords .tick", has_text="dni")).to_be_visible()
+        expect(page.locator("img[src*='samples'], img[src^='blob:']").nth(len(variants) - 1)).to_be_visible()
+
+        version = outcome["models"][variants.index("dni")]["uri"].rpartition("/")[2]
+        page.goto(f"{address}/#/models/study/versions/{version}")
+        expect(page.get_by_text("Whole-path validation score")).to_be_visible()
+        page.get_by_role("link", name="dni", exact=True).click()
+        page.get_by_text("pictures").click()
+        page.get_by_text("samples.png").click()
+        expect(page.locator("img[src^='blob:']").first).to_be_visible()
+
+
+def test_the_reports_slider_changes_every_variants_picture(outcome, cli, page):
+    page.goto(Path(cli("report", "study", "--json").json["report"]).as_uri())
+    expect(page.locator("#ranking td:nth-child(2)")).to_contain_text([model["variant"] for model in outcome["models"]])
+
+    def shown(side):
+        return page.locator(f"img.{side}").evaluate_all("images => images.map(image => image.src)")
+
+    page.get_by_label("Strength").fill("0")
+    before, weak = shown("before"), shown("after")
+    page.get_by_label("Strength").fill("5")
+    expect(page.locator("#shown")).to_have_text("α = 1")
+    assert (len(set(weak)), len({*weak, *shown("after")}), shown("before")) == (1, 3, before)
+    page.get_by_label("Input level").select_option("80")
+    assert shown("before") != before
+    page.wait_for_function("() => [...document.images].every(image => image.naturalWidth > 0)")
+    assert page.outside == []

@@ -1,0 +1,199 @@
+"""The HTTP interface, without Ray."""
+
+import asyncio
+import io
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from starlette.exceptions import HTTPException
+
+import ftn_platform as ftn
+from ftn_platform.serving.line import Line
+from ftn_platform.serving.options import Options
+from ftn_platform.serving.routes import create_app
+
+TOKEN = "a-token-for-this-test"
+
+
+def png(pixels):
+    Image.fromarray(pixels).save(file := io.BytesIO(), "png")
+    return file.getvalue()
+
+
+@pytest.fixture
+def serve(dial):
+    def serve(model=dial, token=None, **limits):
+        model.save("my dïal")
+        return TestClient(create_app(Options(model="my dïal", **limits), token), "http://127.0.0.1:8000")
+
+    return serve
+
+
+@pytest.fixture
+def photo(photos):
+    Path("in.png").write_bytes(content := (photos / "test" / "1.png").read_bytes())
+    return content
+
+
+@pytest.mark.parametrize(
+    ("query", "options", "out"),
+    [
+        ("alpha=0.3", ("--alpha", 0.3), "out.png"),
+        ("level=35", ("--level", 35), "out.png"),
+        ("alpha=1&format=jpeg", ("--alpha", 1), "out.jpeg"),
+        ("", ("--alpha-map", "map.png"), "out.png"),
+    ],
+)
+def test_a_reply_is_the_file_that_apply_writes(serve, cli, photo, query, options, out):
+    Path("map.png").write_bytes(mask := png(np.uint8([[0, 90], [160, 255]])))
+    body = {"content": photo} if query else {"files": {"image": photo, "alpha_map": mask}}
+    reply = serve().post(f"/v1/apply?{query}", **body)
+    alpha = cli("apply", "my dïal", "in.png", "-o", out, *options, "--json").json["alpha"]
+    assert reply.content == Path(out).read_bytes()
+    assert reply.headers["content-type"] == f"image/{out[4:]}"
+    assert reply.headers["x-alpha"] == ("map" if alpha is None else str(alpha))
+
+
+@pytest.mark.parametrize("method", [ftn.FTN(), ftn.CFSNet()], ids=["folds", "adds layers"])
+def test_requests_with_different_alpha_do_not_affect_each_other(serve, disturb, photo, method):
+    alphas = [step / 7 for step in range(8)]
+    with serve(disturb(ftn.attach(ftn.build_network("adafm-net", channels=8, blocks=1, skip=True), method))) as client:
+
+        def ask(alpha):
+            return client.post(f"/v1/apply?alpha={alpha}", content=photo).content
+
+        alone = list(map(ask, alphas))
+        with ThreadPoolExecutor(8) as clients:
+            assert list(clients.map(ask, alphas * 3)) == alone * 3
+    assert len(set(alone)) == 8
+
+
+def test_a_mistake_gets_a_4xx_with_its_cause_and_the_version(serve, photo):
+    client = serve(max_megabytes=0.02, max_megapixels=0.01)
+    wide = png(np.zeros((100, 101), np.uint8))
+    mistakes = [
+        ("", {"content": photo}, 400, "exactly one"),
+        ("alpha=0&level=30", {"content": photo}, 400, "exactly one"),
+        ("alpha=0", {"files": {"image": photo, "alpha_map": photo}}, 400, "exactly one"),
+        ("alpah=1", {"content": photo}, 400, "Did you mean 'alpha'?"),
+        ("alpha=1.1", {"content": photo}, 400, "less than or equal to 1"),
+        ("alpha=nan", {"content": photo}, 400, "finite"),
+        ("level=5", {"content": photo}, 400, "from 20 to 80"),
+        ("alpha=1&format=gif", {"content": photo}, 400, "'png'"),
+        ("alpha=1", {}, 400, "no image"),
+        ("alpha=1", {"content": photo[:-500]}, 400, "damaged"),
+        ("alpha=1", {"files": {"imgae": photo}}, 400, "Did you mean 'image'?"),
+        ("", {"files": {"image": photo}, "data": {"alpha": "1"}}, 400, "in the query"),
+        ("alpha=1", {"content": b"x", "headers": {"content-type": "multipart/form-data"}}, 400, "boundary"),
+        ("alpha=1", {"content": b"<svg/>"}, 415, "not a PNG"),
+        ("alpha=1", {"content": bytes(20_001)}, 413, "0.02 MB"),
+        ("alpha=1", {"content": iter([bytes(15_000)] * 2)}, 413, "0.02 MB"),
+        ("alpha=1", {"content": wide}, 413, "101×100"),
+        ("", {"files": {"image": photo, "alpha_map": wide}}, 413, "The α-map is 101×100"),
+    ]
+    version = client.get("/v1/model").json()["version"]
+    for query, request, status, cause in mistakes:
+        reply = client.post(f"/v1/apply?{query}", **request)
+        assert (reply.status_code, reply.headers["x-model-version"]) == (status, version), cause
+        assert cause in reply.json()["detail"]
+    assert "ftn_queue_length 0.0" in client.get("/metrics").text
+
+
+@pytest.mark.filterwarnings("ignore:::PIL.TiffImagePlugin")
+def test_no_damage_to_a_file_makes_the_server_fail(serve, photo):
+    client = serve(max_megapixels=0.1)
+    files = [
+        client.post(f"/v1/apply?alpha=0&format={kind}", content=photo).content
+        for kind in ("png", "jpeg", "webp", "tiff", "bmp")
+    ]
+
+    @given(st.sampled_from(files), st.integers(2, 60), st.binary(min_size=1, max_size=8), st.text(max_size=8))
+    def check(content, place, junk, text):
+        damaged = content[:place] + junk + content[place + len(junk) :]
+        assert client.post("/v1/apply?alpha=0.5", content=damaged).status_code in (200, 400, 413, 415)
+        assert client.post("/v1/apply", params={"level": text}, content=photo).status_code in (200, 400)
+
+    check()
+
+
+def test_the_limit_on_pixels_counts_the_output(serve, photo):
+    enlarging = ftn.attach(ftn.build_network("esrgan", channels=8, blocks=1, scale=2), ftn.FTN())
+    assert serve(enlarging, max_megapixels=0.01).post("/v1/apply?alpha=0", content=photo).status_code == 413
+
+
+def test_a_server_does_not_start_on_a_model_with_no_finite_output(serve, dial):
+    dial.network.head.bias.data.fill_(float("inf"))
+    with pytest.raises(ftn.UserError, match="not finite"):
+        serve()
+
+
+def test_with_no_token_only_this_machines_own_pages_are_answered(serve):
+    client = serve()
+    for headers, status in [
+        ({"host": "localhost:8000"}, 200),
+        ({"host": "[::1]:8000"}, 200),
+        ({"origin": "http://127.0.0.1:8000"}, 200),
+        ({"host": "rebound.example:8000"}, 403),
+        ({"host": "127.0.0.1.example"}, 403),
+        ({"origin": "https://other.example"}, 403),
+        ({"origin": "http://127.0.0.1:9000"}, 403),
+        ({"origin": "null"}, 403),
+    ]:
+        assert client.get("/v1/model", headers=headers).status_code == status, headers
+
+
+def test_a_token_guards_all_but_the_probes_and_the_page(serve):
+    client = serve(token=TOKEN)
+    for path in ("/healthz", "/readyz", "/", "/page.js"):
+        assert client.get(path, headers={"host": "pod.example"}).status_code == 200
+    for path in ("/v1/model", "/metrics", "/openapi.json", "/v1/apply"):
+        for wrong in ("", f"Basic {TOKEN}", f"Bearer {TOKEN}x", "Bearer é".encode()):
+            assert client.get(path, headers={"authorization": wrong}).status_code == 401
+    assert client.get("/v1/model", headers={"authorization": f"Bearer {TOKEN}"}).status_code == 200
+
+
+def test_the_server_describes_its_model_its_interface_and_its_traffic(serve, photo):
+    client = serve()
+    reply = client.get("/v1/model")
+    assert reply.headers["x-model-name"] == "my%20d%C3%AFal"
+    assert reply.json()["calibration"] == {"levels": [20, 50, 80], "alphas": [0, 0.6, 1]}
+    operation = client.get("/openapi.json").json()["paths"]["/v1/apply"]["post"]
+    assert {parameter["name"] for parameter in operation["parameters"]} >= {"alpha", "level", "format"}
+    client.post("/v1/apply?alpha=0", content=photo)
+    client.get("/made-up")
+    metrics = client.get("/metrics").text
+    assert f'ftn_requests_total{{route="/v1/apply",status="200",version="{reply.json()["version"]}"}} 1.0' in metrics
+    assert "made-up" not in metrics
+
+
+def test_a_full_line_refuses_and_a_request_that_leaves_frees_its_place():
+    async def scenario():
+        line, finish, ran = Line(2), threading.Event(), []
+
+        async def request(work):
+            with line.place():
+                return await line.run(work)
+
+        running = asyncio.create_task(request(finish.wait))
+        waiting = asyncio.create_task(request(lambda: ran.append("left")))
+        await asyncio.sleep(0)
+        try:
+            with pytest.raises(HTTPException, match="503"):
+                await request(list)
+            waiting.cancel()
+            await asyncio.wait([waiting])
+            assert line.length == 1
+        finally:
+            finish.set()
+        await running
+        await request(lambda: ran.append("next"))
+        assert ran == ["next"]
+
+    asyncio.run(scenario())
