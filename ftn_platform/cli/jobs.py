@@ -1,5 +1,6 @@
 """What `ftn sweep` and `ftn train` show while their jobs run, and afterwards."""
 
+import logging
 import shlex
 from dataclasses import asdict
 from typing import Any
@@ -23,6 +24,8 @@ from ftn_platform.workflow import (
     Untracked,
     run_sweep,
 )
+
+log = logging.getLogger(__name__)
 
 
 def run_and_rank(plan: Plan, execute: Execute, tracker: Tracker) -> Reply:
@@ -59,6 +62,8 @@ def run_and_rank(plan: Plan, execute: Execute, tracker: Tracker) -> Reply:
             promotion = promote_winner(outcome.models[0]["uri"])
             document["promotion"] = promotion.document
             parts += ["", *promotion.parts]
+        else:
+            parts.append(f"  ftn promote {shlex.quote(outcome.models[0]['uri'])}")
     if outcome.failures:
         parts.append(f"Failed: {', '.join(outcome.failures)}. The same command again tries only those.")
     return Reply(document, parts, failed=bool(outcome.failures))
@@ -95,8 +100,9 @@ def _ranking(plan: Plan, outcome: Outcome) -> list[Any]:
 def _comparing(outcome: Outcome) -> list[str]:
     from ftn_platform.tracking import save_view
 
-    return [
-        f"  ftn report {shlex.quote(outcome.name)}",
-        f"  ftn promote {shlex.quote(outcome.models[0]['uri'])}",
-        f"  {save_view(outcome.run_id, outcome.models) or 'ftn ui'}",
-    ]
+    try:
+        link = save_view(outcome.run_id, outcome.models)
+    except UserError as error:  # The models are registered, and the same command again would add the view.
+        log.warning("The view for the MLflow UI was not saved. %s", error)
+        link = None
+    return [f"  ftn report {shlex.quote(outcome.name)}", f"  {link or 'ftn ui'}"]

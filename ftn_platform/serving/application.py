@@ -1,6 +1,7 @@
 """The Ray Serve application."""
 
 import logging
+import os
 from typing import Any
 
 import ray
@@ -14,6 +15,11 @@ from ftn_platform.serving.options import Options, read_token
 
 # Serve's own bounds lie beyond our queue's, so that probes and refusals never wait behind images.
 _HEADROOM = 64
+_REPLICA_ENVIRONMENT = {
+    "OMP_WAIT_POLICY": "PASSIVE",  # Idle threads would spin on the cores that the proxy needs.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # The alias is looked up again soon anyway.
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}
 
 
 def build(args: dict[str, Any]) -> serve.Application:
@@ -25,6 +31,7 @@ def bind(options: Options, needs_token: bool) -> serve.Application:
     read_token(needs_token)
 
     def start_replica() -> ASGIApp:
+        os.environ.update(_REPLICA_ENVIRONMENT | dict(os.environ))  # Libraries read these when they are imported.
         from ftn_platform.serving.routes import create_app
 
         keep_freed_memory()

@@ -21,6 +21,7 @@ _QUIET = {"log_level": "ERROR", "enable_access_log": False}
 def running(options: Options, host: str, port: int) -> Iterator[None]:
     """One replica with all of this machine's cores, and a GPU if it has one. On leaving, it finishes its requests."""
     os.environ.setdefault("PYTHONWARNINGS", "ignore")  # Ray's processes warn about their own use of Ray.
+    os.environ.setdefault("RAY_COLOR_PREFIX", "0")
     ray.init("local", logging_level=logging.CRITICAL, include_dashboard=False, object_store_memory=2**29)
     try:
         have = ray.cluster_resources()

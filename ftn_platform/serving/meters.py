@@ -1,6 +1,14 @@
 """The Prometheus metrics of one replica."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 
 from ftn_platform.serving.follower import Follower
 from ftn_platform.serving.line import Line
@@ -10,6 +18,7 @@ _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 class Meters:
     def __init__(self, follower: Follower, line: Line) -> None:
+        disable_created_metrics()
         self._follower = follower
         self._registry = registry = CollectorRegistry()
         self._requests = Counter("ftn_requests", "Replies.", ["route", "status", "version"], registry=registry)

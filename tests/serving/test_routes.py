@@ -1,6 +1,7 @@
 """The HTTP interface, without Ray."""
 
 import asyncio
+import gc
 import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,9 @@ from PIL import Image
 from starlette.exceptions import HTTPException
 
 import ftn_platform as ftn
+from ftn_platform.images import Picture
 from ftn_platform.serving.line import Line
+from ftn_platform.serving.model import Model
 from ftn_platform.serving.options import Options
 from ftn_platform.serving.routes import create_app
 
@@ -73,6 +76,18 @@ def test_requests_with_different_alpha_do_not_affect_each_other(serve, disturb, 
         with ThreadPoolExecutor(8) as clients:
             assert list(clients.map(ask, alphas * 3)) == alone * 3
     assert len(set(alone)) == 8
+
+
+def test_only_a_few_folds_are_kept(dial):
+    model, picture = Model(dial, "dial", "1"), Picture(np.zeros((8, 8, 3), np.uint8))
+
+    def networks_after(alphas):
+        for alpha in alphas:
+            model.apply(picture, alpha)
+        gc.collect()
+        return sum(type(thing) is type(dial.network) for thing in gc.get_objects())
+
+    assert networks_after(np.linspace(0, 0.4, 8)) == networks_after(np.linspace(0.5, 1, 20))
 
 
 def test_a_mistake_gets_a_4xx_with_its_cause_and_the_version(serve, photo):

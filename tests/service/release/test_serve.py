@@ -142,7 +142,7 @@ def test_limits_hold_behind_rays_proxy_and_memory_stays_flat(outcome, photo):
             for count in (200, 2000):
                 assert set(pool.map(lambda _: ask().status_code, range(count))) == {200}
                 memory.append(gauge(address, "process_resident_memory_bytes"))
-        assert memory[1] - memory[0] < 40e6  # Keeping every fold would take three times that.
+        assert memory[1] - memory[0] < 40e6
 
 
 BUILDER = """

@@ -1,0 +1,100 @@
+"""Latency, throughput and memory of `ftn serve`, beside the bare model's, with the quickstart's network."""
+
+import argparse
+import json
+import os
+import random
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+
+import psutil
+import requests
+
+import ftn_platform as ftn
+from ftn_platform.allocator import keep_freed_memory
+from ftn_platform.images import Picture, decode, encode
+from ftn_platform.serving.model import Model
+
+CLIENTS = 8
+
+
+def photo(side: int) -> Picture:
+    whole = decode((files("skimage") / "data" / "astronaut.png").read_bytes(), "astronaut.png")
+    return Picture(whole.pixels[:side, :side].copy())
+
+
+def measure(name: str, call: Callable[[], object], seconds: float, clients: int = 1) -> None:
+    def client(_: int) -> list[float]:
+        times = []
+        while len(times) < 2 or time.perf_counter() < start + seconds:
+            before = time.perf_counter()
+            call()
+            times.append(1000 * (time.perf_counter() - before))
+        return times
+
+    call()
+    start = time.perf_counter()
+    with ThreadPoolExecutor(clients) as pool:
+        times = [one for own in pool.map(client, range(clients)) for one in own]
+    rate, slow = len(times) / (time.perf_counter() - start), statistics.quantiles(times, n=20, method="inclusive")[-1]
+    print(f"| {name} | {statistics.median(times):.0f} | {slow:.0f} | {rate:.1f} |", flush=True)
+
+
+def speed(model: Model, url: str, side: int, seconds: float) -> None:
+    picture = photo(side)
+    content = encode(picture, ".png")
+    measure(f"{side}², bare model", lambda: model.apply(picture, 0.5), seconds)
+    measure(f"{side}², with PNG in and out", lambda: encode(model.apply(decode(content, ""), 0.5), ".png"), seconds)
+    measure(f"{side}², served, one α", lambda: ask(url, content, 0.5), seconds)
+    measure(f"{side}², served, random α", lambda: ask(url, content, random.random()), seconds)
+    measure(f"{side}², {CLIENTS} clients, random α", lambda: ask(url, content, random.random()), seconds, CLIENTS)
+
+
+def memory(server: psutil.Process, url: str, count: int) -> None:
+    content, step = encode(photo(64), ".png"), count // 4
+    print("\n| Requests with random α | Replica, MB | All the server's processes, MB |\n| --- | --- | --- |")
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        for stage in range(5):
+            list(pool.map(lambda _: ask(url, content, random.random()), range(step if stage else 50)))
+            sizes = {process: process.memory_info().rss / 1e6 for process in [server, *server.children(True)]}
+            replica = sum(size for process, size in sizes.items() if "ServeReplica" in " ".join(process.cmdline()))
+            print(f"| {stage * step} | {replica:.0f} | {sum(sizes.values()):.0f} |", flush=True)
+
+
+def ask(url: str, content: bytes, alpha: float) -> None:
+    requests.post(f"{url}/v1/apply?alpha={alpha}", content, timeout=600).raise_for_status()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=3, help="for each row of timings")
+    parser.add_argument("--requests", type=int, default=2000, help="for the memory")
+    options = parser.parse_args()
+    os.environ.pop("FTN_SERVE_TOKEN", None)
+    keep_freed_memory()
+    random.seed(0)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder:
+        ftn.attach(ftn.build_network("adafm-net", channels=32, blocks=4, skip=True), ftn.FTN()).save(folder)
+        command = [sys.executable, "-m", "ftn_platform", "serve", folder, "--port", str(port), "--json"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+            try:
+                url = json.loads(server.stdout.readline())["url"]
+                print("| Case | Median, ms | 95th percentile, ms | Images per second |\n| --- | --- | --- | --- |")
+                for side in (128, 512):
+                    speed(Model.load(folder), url, side, options.seconds)
+                memory(psutil.Process(server.pid), url, options.requests)
+            finally:
+                server.terminate()
+
+
+if __name__ == "__main__":
+    main()
