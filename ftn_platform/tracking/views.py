@@ -5,6 +5,7 @@ MLflow has no client call for views. The UI keeps each as an experiment's tag, i
 
 import itertools
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from tempfile import TemporaryDirectory
@@ -46,7 +47,7 @@ def save_view(sweep: str, models: Sequence[Mapping[str, Any]]) -> str | None:
             "name": f"Sweep {sweep[:6]}, best {models[0]['variant']}",
             "createdAt": info.start_time,
             "updatedAt": info.end_time,
-            "state": json.dumps(_state(sweep, [f"{row['level']:g}" for row in models[0]["validation"]["levels"]])),
+            "state": json.dumps(_state(sweep, models)),
         }
         client.set_experiment_tag(info.experiment_id, _VIEW + sweep, json.dumps(view))
     return tracking_uri().rstrip("/") + _path(info.experiment_id, sweep) if is_server() else None
@@ -79,7 +80,8 @@ def _show_picture(client: MlflowClient, run: str) -> None:
             client.log_image(run, picture, key=_PICTURE, step=0, synchronous=True)
 
 
-def _state(sweep: str, levels: Sequence[str]) -> dict[str, Any]:
+def _state(sweep: str, models: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    levels = [f"{row['level']:g}" for row in models[0]["validation"]["levels"]]
     sections = {
         "α-curves by level": [_curve(level.replace("+", "")) for level in levels],
         "Method and score": [
@@ -87,7 +89,11 @@ def _state(sweep: str, levels: Sequence[str]) -> dict[str, Any]:
         ],
         "Samples": [{"type": "IMAGE", "imageKeys": [_PICTURE], "step": 0, "showRunParams": False}],
     }
-    layouts = ({"columns": 2, "cardHeight": 300}, {"columns": 1, "cardHeight": 340}, {"columns": 1, "cardHeight": 400})
+    picture_rows = math.ceil(min(len(models), 10) / 3)
+    layouts = [
+        {"columns": columns, "cardHeight": height}
+        for columns, height in ((2, 300), (1, 340), (1, 120 + 280 * picture_rows))
+    ]
     return {
         "searchFilter": f"tags.mlflow.parentRunId = '{sweep}' AND tags.`ftn.role` = 'adaptation'",
         "orderByKey": "metrics.`validation/score`",

@@ -38,7 +38,7 @@ def page():
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
-        page = browser.new_page(viewport={"width": 1600, "height": 1700})
+        page = browser.new_page(viewport={"width": 1600, "height": 2000})
         page.set_default_timeout(PATIENCE * 1000 / 3)
         page.outside, dialogs = [], []
         page.on("dialog", lambda dialog: (dialogs.append(dialog.message), dialog.dismiss()))

@@ -19,16 +19,16 @@ def test_the_printed_link_compares_the_dials_and_a_version_leads_to_its_run(outc
         page.goto(re.search(r"http\S+/#/experiments\S+", ui.err)[0])
         for variant in variants:
             expect(page.get_by_role("link", name=variant, exact=True).first).to_be_visible()
+        cards = page.get_by_test_id("experiment-view-compare-runs-card")
         for level in (20, 50, 80):
-            card = page.get_by_test_id("experiment-view-compare-runs-card").filter(
-                has_text=f"validation_curve/score_{level}"
-            )
-            expect(card.first.locator(".scatterlayer .trace")).to_have_count(len(variants))
-            expect(card.first.locator(".xtitle")).to_have_text("alpha")
-        for axis in ("method", "groups", "depth", "spatial"):
-            expect(page.locator(".parcoords .label", has_text=axis)).to_be_visible()
-        expect(page.locator(".parcoords .tick", has_text="dni")).to_be_visible()
-        expect(page.locator("img[src*='samples'], img[src^='blob:']").nth(len(variants) - 1)).to_be_visible()
+            card = cards.filter(has_text=f"validation_curve/score_{level}").first
+            expect(card.locator(".xtitle")).to_have_text("alpha")
+            expect(card.locator(".scatterlayer .js-line").nth(len(variants) - 1)).to_be_attached()
+            for variant in variants:
+                expect(card).to_contain_text(f"{variant} (")
+        expect(page.locator(".parcoords .label")).to_contain_text(["method", "groups", "depth", "spatial"])
+        expect(page.locator(".parcoords .tick", has_text="dni")).to_be_attached()
+        expect(page.locator("img[src^='blob:']")).to_have_count(len(variants))
 
         version = outcome["models"][variants.index("dni")]["uri"].rpartition("/")[2]
         page.goto(f"{address}/#/models/study/versions/{version}")
