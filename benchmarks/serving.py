@@ -58,7 +58,7 @@ def speed(model: Model, url: str, side: int, seconds: float) -> None:
 
 
 def memory(server: psutil.Process, url: str, count: int) -> None:
-    content, step = encode(photo(64), ".png"), count // 4
+    content, step = encode(photo(32), ".png"), count // 4
     print("\n| Requests with random α | Replica, MB | All the server's processes, MB |\n| --- | --- | --- |")
     with ThreadPoolExecutor(CLIENTS) as pool:
         for stage in range(5):

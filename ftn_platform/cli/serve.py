@@ -35,7 +35,8 @@ def run(arguments: Namespace) -> None:
 
     log.info("Starting Ray Serve")
     with running(options, host, arguments.port), suppress(KeyboardInterrupt):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, signal.default_int_handler)
         url = f"http://{f'[{host}]' if ':' in host else host}:{arguments.port}"
         log.info("Serving %s at %s. Open it in a browser. Ctrl-C stops it.", options.model, url)
         if arguments.json:

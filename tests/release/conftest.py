@@ -12,6 +12,11 @@ from ftn_platform.training import Workers
 from ftn_platform.workflow import leading, make_plan, run_sweep
 
 
+@pytest.fixture(autouse=True)
+def no_token(monkeypatch):
+    monkeypatch.delenv("FTN_SERVE_TOKEN", raising=False)
+
+
 @pytest.fixture(scope="session")
 def swept(tmp_path_factory, tiny):
     """A workspace whose registry has models:/study/1. Its validation images are held out of the training ones."""

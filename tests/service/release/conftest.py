@@ -12,6 +12,11 @@ from ..processes import PATIENCE, Process
 VARIANTS = {"<script>alert(1)</script>": {}, "dni": {"method.name": "dni"}}
 
 
+@pytest.fixture(autouse=True)
+def no_token(monkeypatch):
+    monkeypatch.delenv("FTN_SERVE_TOKEN", raising=False)
+
+
 @pytest.fixture(scope="session")
 def sweep(tmp_path_factory, tiny):
     folder = tmp_path_factory.mktemp("sweep")

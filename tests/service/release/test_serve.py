@@ -6,6 +6,7 @@ import ipaddress
 import itertools
 import os
 import random
+import signal
 import socket
 import sys
 import threading
@@ -109,7 +110,7 @@ def test_eight_clients_lose_no_request_through_a_promotion_and_a_rollback(outcom
         assert len(ports) > 3
         assert all(port.is_loopback for port in ports), ports
         assert "not free" in cli("serve", CHAMPION, "--port", address.rpartition(":")[2]).err
-        server.popen.terminate()
+        os.killpg(server.popen.pid, signal.SIGINT)  # As Ctrl-C does.
         server.ends()
         assert not answers(f"{address}/healthz")
 
@@ -143,6 +144,8 @@ def test_limits_hold_behind_rays_proxy_and_memory_stays_flat(outcome, photo):
                 assert set(pool.map(lambda _: ask().status_code, range(count))) == {200}
                 memory.append(gauge(address, "process_resident_memory_bytes"))
         assert memory[1] - memory[0] < 40e6
+        server.popen.terminate()
+        server.ends()
 
 
 BUILDER = """
@@ -163,8 +166,7 @@ DROP = """([name, text]) => {
 }"""
 
 
-def test_the_builder_refuses_to_start_without_a_token(monkeypatch, python):
-    monkeypatch.delenv("FTN_SERVE_TOKEN", raising=False)
+def test_the_builder_refuses_to_start_without_a_token(python):
     answer = python("-c", "from ftn_platform.serving.application import build; build({'model': 'models:/study/1'})")
     assert "needs a token" in answer.err
 
