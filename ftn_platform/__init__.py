@@ -14,11 +14,13 @@ if TYPE_CHECKING:
         CFSNet,
         Dial,
         DynamicNet,
+        FullFTN,
         JobError,
         UserError,
         adapt,
         attach,
         build_network,
+        export,
         load,
     )
 
@@ -29,11 +31,13 @@ __all__ = [
     "CFSNet",
     "Dial",
     "DynamicNet",
+    "FullFTN",
     "JobError",
     "UserError",
     "adapt",
     "attach",
     "build_network",
+    "export",
     "load",
 ]
 

@@ -1,18 +1,17 @@
 """The Python interface. Training and MLflow are imported only by the calls that need them."""
 
-import copy
 import os
 from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
 
-from ftn_platform import storage
 from ftn_platform.config import Pipeline, flatten, override, validate
 from ftn_platform.errors import JobError, UserError
+from ftn_platform.exporting import export
 from ftn_platform.inference import Dial, attach, load_folder
-from ftn_platform.methods import DNI, FTN, AdaFM, CFSNet, DynamicNet
-from ftn_platform.networks import build_network
+from ftn_platform.methods import DNI, FTN, AdaFM, CFSNet, DynamicNet, FullFTN
+from ftn_platform.networks import build_network, clone
 
 __all__ = [
     "DNI",
@@ -21,11 +20,13 @@ __all__ = [
     "CFSNet",
     "Dial",
     "DynamicNet",
+    "FullFTN",
     "JobError",
     "UserError",
     "adapt",
     "attach",
     "build_network",
+    "export",
     "load",
 ]
 
@@ -64,10 +65,10 @@ def adapt(
     `levels` are the level that the base serves and the one to reach. `settings` are further pipeline
     keys, such as `{"task.clip": False}`. If training fails, `model` stays as it was.
     """
-    from ftn_platform.data import prepare_splits
     from ftn_platform.progress import StepBars
     from ftn_platform.training import Progress, Workers
     from ftn_platform.workflow import adapt_and_calibrate, resolve
+    from ftn_platform.workflow.plan import splits_of
 
     if not isinstance(model, Dial):
         raise UserError("adapt takes a dial. Make one with model = ftn.attach(net, ftn.FTN()).")
@@ -82,9 +83,9 @@ def adapt(
         "adaptation": {} if steps is None else {"steps": steps},
     }
     pipeline = resolve(validate(Pipeline, override(own, settings or {}, given)), model.traits)
-    splits = prepare_splits(pipeline.data, storage.locate(str(pipeline.storage)) / "shards")
+    splits = splits_of(pipeline)
     workers = Workers(pipeline.resources.gpus_per_worker)
-    trained = copy.deepcopy(model)
+    trained = clone(model)
     with StepBars() as bars:
 
         def observe(event: object) -> None:

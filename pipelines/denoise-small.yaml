@@ -1,6 +1,7 @@
 # Denoising at a size for a CPU, under the paper's protocol: noise that is not clipped, and its four levels.
 task: {name: denoise, levels: [20, 80], clip: false}
 network: {name: adafm-net, channels: 24, blocks: 4, skip: true}
+method: {name: ftn}
 data: {train: "sample:train", validation: "sample:validation", test: "sample:test", patch: 32, batch: 8, shuffle_colours: true}
 base: {steps: 4000, learning_rate: 2e-3}
 adaptation: {steps: 1200}

@@ -8,7 +8,7 @@ network:
   blocks: 4
   skip: true
 method:
-  name: ftn
+  name: ftn-full
 data:
   train: sample:train
   validation: sample:validation

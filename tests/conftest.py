@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import subprocess
@@ -117,6 +118,37 @@ def dial(disturb):
     model.task = Denoise()
     model.calibration = Calibration(levels=(20, 50, 80), alphas=(0, 0.6, 1))
     return model
+
+
+WINDOWS = {"embed_dim": 12, "depths": [2], "num_heads": [2], "img_size": 16, "window_size": 4, "upscale": 2}
+SPANDREL = {
+    "Compact": {"num_feat": 8, "num_conv": 2, "upscale": 2},
+    "DnCNN": {"in_nc": 3, "out_nc": 3, "nc": 8, "nb": 4},
+    "DRUNet": {"in_nc": 4, "out_nc": 3, "nc": [4, 8, 8, 8], "nb": 2},
+    "ESRGAN": {"num_filters": 4, "num_blocks": 1, "scale": 2},
+    "HAT": {**WINDOWS, "squeeze_factor": 4, "upsampler": "pixelshuffle"},
+    "MoSR": {"dim": 8, "n_block": 1, "upscale": 2},
+    "NAFNet": {"width": 4, "enc_blk_nums": [1], "dec_blk_nums": [1]},
+    "PLKSR": {"dim": 8, "n_blocks": 2, "upscaling_factor": 2, "kernel_size": 5},
+    "RCAN": {"scale": 2, "n_resgroups": 1, "n_resblocks": 1, "n_feats": 8, "reduction": 4},
+    "SAFMN": {"dim": 8, "n_blocks": 1, "upscaling_factor": 2},
+    "SPAN": {"num_in_ch": 3, "num_out_ch": 3, "feature_channels": 4, "upscale": 2},
+    "SwiftSRGAN": {"num_channels": 8, "num_blocks": 1, "upscale_factor": 2},
+    "Swin2SR": {**WINDOWS, "upsampler": "pixelshuffledirect"},
+    "SwinIR": {**WINDOWS, "upsampler": "pixelshuffledirect"},
+}
+
+
+@pytest.fixture(scope="session")
+def checkpoint():
+    """Writes a small checkpoint of one of spandrel's architectures, with random weights."""
+
+    def checkpoint(name, **options):
+        network = getattr(importlib.import_module(f"spandrel.architectures.{name}"), name)(**SPANDREL[name] | options)
+        torch.save(network.state_dict(), f"{name}.pth")
+        return f"{name}.pth"
+
+    return checkpoint
 
 
 @dataclass

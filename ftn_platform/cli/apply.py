@@ -4,7 +4,6 @@ import os
 from argparse import Namespace
 from pathlib import PurePosixPath
 
-import torch
 from upath import UPath
 
 from ftn_platform import storage
@@ -13,7 +12,7 @@ from ftn_platform.cli.reply import Reply
 from ftn_platform.data import images_among, list_files, no_images
 from ftn_platform.errors import UserError
 from ftn_platform.images import OTHER_SUFFIXES, SUFFIXES, Picture, check_file_size, decode, encode
-from ftn_platform.inference import Processor, best_device
+from ftn_platform.inference import Processor, ready
 from ftn_platform.progress import StepBars
 from ftn_platform.storage import printable
 
@@ -22,9 +21,18 @@ def run(arguments: Namespace) -> Reply:
     mask = storage.locate(arguments.alpha_map) if arguments.alpha_map else None
     routes = _routes(arguments.inputs, storage.locate(arguments.out))
     _check_routes(routes, mask)
-    dial = load(arguments.model).to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
-    alpha = arguments.alpha if arguments.level is None else dial.alpha_for(arguments.level)
-    process = Processor(dial, _read(mask) if mask else alpha)
+    dial = ready(load(arguments.model))
+    auto = arguments.level == "auto"
+    alpha = arguments.alpha if auto or arguments.level is None else dial.alpha_for(arguments.level)
+    fixed = None if auto else Processor(dial, decode(_read(mask), printable(mask)) if mask else alpha)
+    levels: dict[str, float] = {}
+
+    def process(source: UPath) -> Picture:
+        picture = decode(file := _read(source), printable(source))
+        if fixed:
+            return fixed(picture)
+        levels[printable(source)] = level = dial.estimate_level(picture, file)
+        return Processor(dial, dial.alpha_for(level))(picture)
 
     written: dict[object, str] = {}
     failures = {}
@@ -34,7 +42,7 @@ def run(arguments: Namespace) -> Reply:
                 # Only the disk knows whether it takes a.png and A.png for one name.
                 if twin := written.get(_identity(target)):
                     raise UserError(f"{target} is the same file as {twin} on this disk. Rename one of the inputs.")
-                _write(target, encode(process(_read(source)), target.suffix))
+                _write(target, encode(process(source), target.suffix))
                 written[_identity(target)] = printable(target)
             except UserError as error:
                 if len(routes) == 1:
@@ -44,15 +52,18 @@ def run(arguments: Namespace) -> Reply:
             bars.advance("images", done, len(routes))
     outputs = list(written.values())
     where = outputs[0] if len(routes) == 1 else f"{len(outputs)} of {len(routes)} images to {printable(arguments.out)}"
-    strength = "with the α-map" if mask else f"at α = {alpha:.3g}"
-    document = {"alpha": alpha, "outputs": outputs, "failures": failures}
+    if auto:
+        strength = f"at level {min(levels.values(), default=0):g}" if len(routes) == 1 else "at each one's own level"
+    else:
+        strength = "with the α-map" if mask else f"at α = {alpha:.3g}"
+    document = {"alpha": alpha, "levels": levels, "outputs": outputs, "failures": failures}
     return Reply(document, [f"Wrote {where} {strength}."], failed=bool(failures))
 
 
-def _read(path: UPath) -> Picture:
+def _read(path: UPath) -> bytes:
     try:
         check_file_size(storage.retrying(path, path.stat).st_size, printable(path))
-        return decode(storage.retrying(path, path.read_bytes), printable(path))
+        return storage.retrying(path, path.read_bytes)
     except OSError as error:
         raise UserError(f"{printable(path)} cannot be read: {error.strerror}.") from None
 

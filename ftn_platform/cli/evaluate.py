@@ -4,7 +4,6 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import torch
 from pydantic import Field
 from rich.table import Table
 
@@ -12,13 +11,17 @@ from ftn_platform import storage
 from ftn_platform.api import load
 from ftn_platform.cli.reply import Reply, table
 from ftn_platform.config import Choice, Settings, override, parse_overrides, validate
-from ftn_platform.data import check_source, shard_once
+from ftn_platform.data import check_source, pair_up, shard_once
 from ftn_platform.errors import UserError
-from ftn_platform.evaluation import AlphaSweep, Bench
-from ftn_platform.inference import Calibration, best_device
+from ftn_platform.evaluation import AlphaSweep, Bench, LevelReport, Point, Report
+from ftn_platform.inference import Calibration, Dial, best_device, ready
+from ftn_platform.methods import DNI
 from ftn_platform.metrics import check_metrics
+from ftn_platform.networks import Pretrained
 from ftn_platform.progress import StepBars
 from ftn_platform.tasks import TASKS
+
+_CHECKPOINTS = (".pth", ".pt", ".ckpt", ".safetensors")
 
 
 class Grid(Settings):
@@ -37,20 +40,22 @@ class Options(Settings):
 def run(arguments: Namespace) -> Reply:
     overrides = parse_overrides(arguments.overrides)
     check_source(arguments.data)
-    dial = load(arguments.model).to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if not dial.task and "task.levels" not in overrides:
+    as_it_is = _is_checkpoint(arguments.model)
+    dial = ready(Dial(Pretrained(checkpoint=arguments.model).build(), DNI()) if as_it_is else load(arguments.model))
+    if not (dial.task or as_it_is) and "task.levels" not in overrides:
         raise UserError("This model was never adapted, so it has no levels. Give them, as in task.levels=[20,80].")
-    own = dial.task.model_dump(mode="json") if dial.task else {"name": "denoise"}
+    own = dial.task.model_dump(mode="json") if dial.task else {"name": _usual_task(dial.traits.scale)}
     options = validate(Options, override({"task": own}, overrides))
-    task = TASKS.resolve(options.task).prepared(dial.traits)
+    task = TASKS.resolve(options.task).enlarging(dial.traits.scale).prepared(dial.traits)
     check_metrics(options.evaluation.metrics)
     for level in set(arguments.levels or ()) - set(task.levels):
-        TASKS.resolve(task.model_dump() | {"levels": (level, task.levels[0])})
+        TASKS.resolve(task.model_dump() | {"levels": (level, task.levels[0])})  # Refuses one that cannot be.
     calibration, origin = dial.calibration, "what --level uses, or the nearest end"
     if not (calibration and dial.task and (dial.task.name, dial.task.levels) == (task.name, task.levels)):
         calibration, origin = Calibration(levels=task.levels, alphas=(0, 1)), "linear in the level, not calibrated"
 
     images = shard_once(arguments.data, storage.locate(storage.home()) / "shards")
+    images = pair_up(images, task.folders, task.enlargement, storage.redact(arguments.data))
     with StepBars() as bars:
 
         def with_progress(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
@@ -67,6 +72,8 @@ def run(arguments: Namespace) -> Reply:
             extra=options.evaluation.metrics,
             gather=with_progress,
         )
+        if as_it_is:
+            return _plain(arguments, dial, bench)
         report = AlphaSweep(dial, bench, options.evaluation.alphas).report(calibration, arguments.levels)
 
     names = [name for name in report.levels[0].metrics if name != "score" or name == task.headline]
@@ -80,12 +87,35 @@ def run(arguments: Namespace) -> Reply:
         ]
         for row in report.levels
     ]
-    settings = ", ".join(f"{key}={value}" for key, value in task.protocol().items() if key != "name")
     parts: list[str | Table] = [
-        f"{task.name} ({settings}) on {len(images)} images",
+        _heading(bench),
         table(["level", "α", *names, "best α", f"best {task.headline}"], rows),
         f"Score {report.score:.2f}. α is {origin}; the best α is searched on these very images.",
     ]
     if report.collapsed:
         parts.append("This dial has collapsed: at some level, its own α does worse than both ends.")
     return Reply({"model": arguments.model, **report.as_json()}, parts)
+
+
+def _is_checkpoint(model: str) -> bool:
+    return model.lower().endswith(_CHECKPOINTS) and not (model.startswith("models:") or storage.locate(model).is_dir())
+
+
+def _usual_task(scale: int) -> str:
+    return "denoise" if scale == 1 else "super-resolution"
+
+
+def _heading(bench: Bench) -> str:
+    settings = ", ".join(f"{key}={value}" for key, value in bench.task.protocol().items() if key != "name")
+    return f"{bench.task.name} ({settings}) on {len(bench.images)} images"
+
+
+def _plain(arguments: Namespace, dial: Dial, bench: Bench) -> Reply:
+    """A network with no dial has only α = 0."""
+    levels = arguments.levels or bench.task.stops(2)[: 2 if bench.task.input_follows_level else 1]
+    measured = bench.measure({0: dial.network}, [Point(level, 0) for level in levels])
+    rows = [LevelReport(point.level, 0, metrics, 0, metrics, {0: metrics}) for point, metrics in measured.items()]
+    report = Report(rows, False, 0, len(bench.images), bench.protocol())
+    names = [name for name in rows[0].metrics if name != "score"]
+    cells = [[f"{row.level:g}", *(f"{row.metrics[name]:#.4g}" for name in names)] for row in rows]
+    return Reply({"model": arguments.model, **report.as_json()}, [_heading(bench), table(["level", *names], cells)])

@@ -1,7 +1,7 @@
 """Typed settings, and the YAML files and overrides they come from."""
 
 from ftn_platform.config.loading import Sweep, flatten, load_pipeline, load_sweep, override, parse_overrides
-from ftn_platform.config.pipeline import Data, Evaluation, Phase, Pipeline, Resources, Training
+from ftn_platform.config.pipeline import Data, Evaluation, Pair, Phase, Pipeline, Resources, Training
 from ftn_platform.config.settings import Choice, Named, Registry, Settings, validate
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "Data",
     "Evaluation",
     "Named",
+    "Pair",
     "Phase",
     "Pipeline",
     "Registry",

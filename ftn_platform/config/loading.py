@@ -20,7 +20,7 @@ from ftn_platform.errors import UserError, unknown
 MAX_VARIANTS = 1000
 
 # Keys whose values are text, whatever YAML would make of `007` or `2024-05-01`.
-_TEXT_KEYS = {"name", "storage", "data.train", "data.validation", "data.test"}
+_TEXT_KEYS = {"name", "storage", "data.train", "data.validation", "data.test", "network.checkpoint"}
 _SYNTAX = "Use plain spaces, not tabs or no-break spaces, and put text with : # or \\ in single quotes."
 
 # Spelt out, so that a later change of name is seen as one.
@@ -87,10 +87,14 @@ def override(values: Mapping[str, Any], *layers: Mapping[str, Any]) -> dict[str,
     """`values` with each layer laid over it. A layer may nest its keys or join them with dots.
 
     A layer that changes a section's `name` drops that section's earlier options, which were the old
-    choice's.
+    choice's. `network.checkpoint` chooses the network `pretrained`.
     """
     flat = flatten(values)
     for layer in map(flatten, layers):
+        if layer.get("network.checkpoint"):
+            layer["network.name"] = "pretrained"
+        elif "network.checkpoint" in layer:
+            del layer["network.checkpoint"]
         for key, value in layer.items():
             if key.endswith(".name") and flat.get(key, value) != value:
                 flat = {old: kept for old, kept in flat.items() if not old.startswith(key.removesuffix("name"))}

@@ -17,6 +17,14 @@ from pydantic import (
 from ftn_platform.config.settings import Choice, Settings
 
 
+class Pair(Settings):
+    """The two folders of one level, as paths inside `data.train`, `data.validation` and `data.test`."""
+
+    level: float
+    degraded: str
+    clean: str
+
+
 class Data(Settings):
     train: str = Field(min_length=1)
     """Images to learn from."""
@@ -35,7 +43,7 @@ class Data(Settings):
 
 
 class Phase(Settings):
-    steps: PositiveInt
+    steps: int
     """Optimiser steps."""
     learning_rate: PositiveFloat | None = None
     """Adam's peak rate. Unset, the network (base) or the method (adaptation) gives it."""
@@ -50,8 +58,8 @@ class Phase(Settings):
 
 
 class Base(Phase):
-    steps: PositiveInt = 20_000
-    """Optimiser steps."""
+    steps: NonNegativeInt = 20_000
+    """Optimiser steps. With `network.checkpoint` there are none."""
 
 
 class Adaptation(Phase):
@@ -122,7 +130,7 @@ class Pipeline(Settings):
     """Put the winner through the gate of `ftn promote`."""
     task: Choice = Choice(name="denoise")
     network: Choice = Choice(name="adafm-net")
-    method: Choice = Choice(name="ftn")
+    method: Choice = Choice(name="ftn-full")
     data: Data
     base: Base = Base()
     adaptation: Adaptation = Adaptation()

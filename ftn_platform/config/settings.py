@@ -1,6 +1,7 @@
 """Strictly validated settings, and registries of the ones that are chosen by name."""
 
 from collections.abc import Iterator, Mapping
+from importlib.metadata import entry_points
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -77,15 +78,31 @@ def _keys(schema: type[BaseModel], prefix: str) -> Iterator[str]:
 
 
 class Registry(Generic[N]):
-    """The networks, methods or tasks that a pipeline can name."""
+    """The networks, methods or tasks that a pipeline can name.
 
-    def __init__(self, section: str, *entries: type[N]) -> None:
-        self.section = section
+    Other packages add theirs through the entry-point group `ftn_platform.SECTIONs`, and only the one named is imported.
+    """
+
+    def __init__(self, section: str, kind: type, *entries: type[N]) -> None:
+        self.section, self._kind = section, kind
         self.entries = {entry.model_fields["name"].default: entry for entry in entries}
 
     def resolve(self, choice: Named | Mapping[str, Any]) -> N:
         """The entry that `choice` names, with its options checked and its defaults filled in."""
         values = choice.model_dump() if isinstance(choice, Named) else choice
-        if values["name"] not in self.entries:
-            raise unknown(self.section, values["name"], self.entries)
-        return validate(self.entries[values["name"]], values, self.section)
+        return validate(self.entries.get(values["name"]) or self._plug_in(values["name"]), values, self.section)
+
+    def _plug_in(self, name: str) -> type[N]:
+        points = entry_points(group=f"ftn_platform.{self.section}s")
+        if name not in points.names:
+            mistake = unknown(self.section, name, [*self.entries, *points.names])
+            raise UserError(f"{mistake} If a plug-in provides it, install that.")
+        try:
+            entry = points[name].load()
+        except Exception as error:
+            raise UserError(f"The plug-in {points[name].value} cannot be imported: {error!r}.") from error
+        if not (
+            isinstance(entry, type) and issubclass(entry, self._kind) and entry.model_fields["name"].default == name
+        ):
+            raise UserError(f"{points[name].value} must be a subclass of {self._kind.__name__} with name = '{name}'.")
+        return self.entries.setdefault(name, entry)

@@ -1,23 +1,27 @@
 """From wherever images are to batches of patches."""
 
 from ftn_platform.data.files import images_among, list_files, no_images
+from ftn_platform.data.pairs import PairedSet, pair_up
 from ftn_platform.data.pool import Pool, check_pool
 from ftn_platform.data.sharding import shard_once, write_shards
 from ftn_platform.data.shards import Entry, ImageSet, open_shards, read_manifest
 from ftn_platform.data.sources import check_source
-from ftn_platform.data.splits import Splits, prepare_splits
+from ftn_platform.data.splits import Splits, first_few, prepare_splits
 
 __all__ = [
     "Entry",
     "ImageSet",
+    "PairedSet",
     "Pool",
     "Splits",
     "check_pool",
     "check_source",
+    "first_few",
     "images_among",
     "list_files",
     "no_images",
     "open_shards",
+    "pair_up",
     "prepare_splits",
     "read_manifest",
     "shard_once",

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ftn_platform.config import Data
+from ftn_platform.data.pairs import PairedSet
 from ftn_platform.data.shards import Entry, ImageSet
 from ftn_platform.errors import UserError
 from ftn_platform.images import decode
@@ -22,6 +23,8 @@ def check_pool(images: ImageSet, data: Data, colours: int) -> None:
     """Refuses a pool that can neither hold the set nor stream it."""
     largest = max(images.entries, key=lambda entry: entry.area)
     needed = colours * min(2 * largest.area, sum(entry.area for entry in images.entries))
+    if isinstance(images, PairedSet):
+        needed *= 2 * len(images.partners)
     if data.pool < needed:
         raise UserError(f"data.pool is too small for {largest.name}. Set it to {needed // 10**6 + 1}MB or more.")
 
@@ -32,11 +35,16 @@ class Pool:
     A set that fits is decoded once. A larger one is cut into chunks that pass through a ring of slots:
     every few steps the oldest leaves, and the one decoded in the background joins. What the pool holds
     depends on the step and never on timing, so `batch` is a pure function of its step.
+
+    The pairs of one level are held as one image with the clean channels and then the degraded ones, whose
+    pixels are repeated if they are fewer. So both are cut and turned alike.
     """
 
     def __init__(self, images: ImageSet, data: Data, colours: int, steps: int, seed: int, device: torch.device) -> None:
         check_pool(images, data, colours)
-        self._data, self._colours, self._seed, self._device = data, colours, seed, device
+        self._data, self._seed, self._device = data, seed, device
+        self._paired, self._grid = (True, images.scale) if isinstance(images, PairedSet) else (False, 1)
+        self._colours = colours = 2 * colours if self._paired else colours
         areas = [entry.area for entry in images.entries]
         capacity = data.pool // colours
         self._slot_area = sum(areas) if sum(areas) <= capacity else max(capacity // _SLOTS, max(areas))
@@ -79,13 +87,14 @@ class Pool:
         count, patch, colours = self._data.batch, self._data.patch, self._colours
         chosen = np.searchsorted(self._cumulative, random.integers(self._cumulative[-1], size=count), "right")
         start, height, width = self._table[chosen].T
-        corner = start + random.integers(height - patch + 1) * width + random.integers(width - patch + 1)
+        top, left = (self._grid * random.integers((side - patch) // self._grid + 1) for side in (height, width))
+        corner = start + top * width + left
         strides = np.stack([width, np.ones_like(width)], axis=1)
         flipped = random.random((count, 2)) < 0.5
         corner += (strides * flipped).sum(axis=1) * (patch - 1)
         strides = random.permuted(np.where(flipped, -strides, strides), axis=1)
         channels = np.tile(np.arange(colours), (count, 1))
-        if self._data.shuffle_colours:
+        if self._data.shuffle_colours and not self._paired:
             channels = random.permuted(channels, axis=1)
         return np.hstack([strides * colours, corner[:, None] * colours + channels])
 
@@ -109,13 +118,24 @@ class Pool:
 
         def place(image: tuple[Entry, bytes]) -> None:
             entry, content = image
-            pixels = torch.from_numpy(decode(content, entry.name).eight_bit(self._colours).reshape(-1))
+            pixels = torch.from_numpy(_pixels(chunk, entry, content, self._colours).reshape(-1))
             self._pixels.narrow(0, places[entry] * self._colours, entry.area * self._colours).copy_(pixels)
 
         with ThreadPoolExecutor(torch.get_num_threads()) as decoders:
             for images in chunk.by_shard():
                 list(decoders.map(place, images))
         return np.array([(start, entry.height, entry.width) for entry, start in places.items()])
+
+
+def _pixels(images: ImageSet, entry: Entry, content: bytes, channels: int) -> np.ndarray:
+    if not isinstance(images, PairedSet):
+        return decode(content, entry.name).eight_bit(channels)
+    (level,) = images.partners
+    clean, degraded = decode(content, entry.name).eight_bit(channels // 2), images.degraded(entry, level, channels // 2)
+    rows, columns = (
+        np.minimum(np.arange(clean.shape[side]) // images.scale, degraded.shape[side] - 1) for side in (0, 1)
+    )
+    return np.dstack([clean, degraded[np.ix_(rows, columns)]])
 
 
 def _cut(images: ImageSet, area: int) -> list[ImageSet]:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
+from typing import Self
 
 from pydantic import NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 from upath import UPath
@@ -76,7 +77,7 @@ class ImageSet:
         """Depends on the pixels and their order, not on where they are."""
         return storage.fingerprint([entry.digest for entry in self.entries])
 
-    def subset(self, entries: Iterable[Entry]) -> "ImageSet":
+    def subset(self, entries: Iterable[Entry]) -> Self:
         """The set of just these `entries`, which keep this set's order."""
         return replace(self, entries=tuple(entries))
 

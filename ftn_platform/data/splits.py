@@ -2,12 +2,14 @@
 
 import itertools
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from upath import UPath
 
-from ftn_platform.config import Data
+from ftn_platform.config import Data, Pair
 from ftn_platform.data.copies import copies
+from ftn_platform.data.pairs import PairedSet, pair_up
 from ftn_platform.data.sharding import shard_once
 from ftn_platform.data.shards import ImageSet
 from ftn_platform.errors import UserError
@@ -27,10 +29,14 @@ class Splits:
         return {name: images for name, images in vars(self).items() if images is not None}
 
 
-def prepare_splits(data: Data, cache: UPath) -> Splits:
+def prepare_splits(data: Data, cache: UPath, pairs: Sequence[Pair] = (), scale: int = 1) -> Splits:
     """Shards what needs it. No image is in two splits, and every training image holds a patch."""
     locations = {"train": data.train, "validation": data.validation, "test": data.test}
-    sets = {name: shard_once(location, cache) for name, location in locations.items() if location}
+    sets = {
+        name: pair_up(shard_once(location, cache), pairs, scale, f"data.{name}")
+        for name, location in locations.items()
+        if location
+    }
     train = sets["train"] = _large_enough(sets["train"], data.patch)
     for (first, ones), (second, others) in itertools.combinations(sets.items(), 2):
         if shared := sorted(entry.name for entry in copies(ones, others)):
@@ -39,7 +45,19 @@ def prepare_splits(data: Data, cache: UPath) -> Splits:
                 "Scores on images already seen mean nothing, so remove them from one of the two."
             )
     train, validation = (train, sets["validation"]) if data.validation else _hold_out(train)
+    if isinstance(train, PairedSet) and (empty := [level for level in train.partners if not train.at(level)]):
+        raise UserError(f"No pair is left to train level {empty[0]:g} on. Add pairs, or lower data.patch.")
     return Splits(train, validation, sets.get("test"))
+
+
+def first_few(images: ImageSet, count: int) -> ImageSet:
+    """The first `count` images, or of pairs the first `count` at each level."""
+    kept = {entry for group in _by_level(images) for entry in group.entries[:count]}
+    return images.subset(entry for entry in images.entries if entry in kept)
+
+
+def _by_level(images: ImageSet) -> Sequence[ImageSet]:
+    return [images.at(level) for level in images.partners] if isinstance(images, PairedSet) else [images]
 
 
 def _large_enough(images: ImageSet, patch: int) -> ImageSet:
@@ -53,8 +71,10 @@ def _large_enough(images: ImageSet, patch: int) -> ImageSet:
 
 def _hold_out(images: ImageSet) -> tuple[ImageSet, ImageSet]:
     """Chosen by their digests, so they come from all over the set. Their copies leave the training images too."""
-    digests = sorted({entry.digest for entry in images.entries})
-    chosen = set(digests[: min(max(len(digests) // 10, 1), MAX_HELD_OUT)])
+    chosen: set[str] = set()
+    for group in _by_level(images):
+        digests = sorted({entry.digest for entry in group.entries})
+        chosen.update(digests[: min(max(len(digests) // 10, 1), MAX_HELD_OUT)])
     held = images.subset(entry for entry in images.entries if entry.digest in chosen)
     seen = set(copies(held, images))
     if len(seen) == len(images):

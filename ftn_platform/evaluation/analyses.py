@@ -9,6 +9,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from ftn_platform.evaluation.bench import Bench
 from ftn_platform.evaluation.sweep import evenly_spaced
 from ftn_platform.inference import Dial
+from ftn_platform.inference.feeding import feed
+from ftn_platform.methods.filters import FILTER_LAYERS
 
 SIDE = 256
 
@@ -34,7 +36,7 @@ def complexity(dial: Dial) -> dict[str, float]:
         "parameters": count_parameters(dial),
         "base_parameters": count_parameters(dial.network),
         "gmacs": gmacs(lambda: dial(x, alpha=0.5)),
-        "base_gmacs": gmacs(lambda: dial.network(x)),
+        "base_gmacs": gmacs(lambda: dial.network(x.clone())),
     }
 
 
@@ -47,7 +49,7 @@ def filter_distance(dial: Dial) -> dict[str, float]:
     if not dial.folds:
         return {}
     near, far = (
-        [layer.weight.flatten(1) for layer in network.modules() if isinstance(layer, nn.Conv2d)]
+        [layer.weight.flatten(1) for layer in network.modules() if isinstance(layer, FILTER_LAYERS)]
         for network in (dial.network, dial.fold(1))
     )
     errors = torch.cat([(one - other).abs().flatten() for one, other in zip(near, far, strict=True)])
@@ -64,14 +66,16 @@ def samples(dial: Dial, bench: Bench) -> dict[str, Tensor]:
     """
     entry, content = next(iter(bench.images))
     clean, task = bench.clean(entry, content), bench.task
-    levels = [task.level_at(alpha) for alpha in ((0, 0.5, 1) if task.input_follows_level else (0,))]
+    levels = (
+        [level for level in task.stops(3) if bench.has(entry, level)] if task.input_follows_level else task.levels[:1]
+    )
     networks = [dial.at(alpha) for alpha in evenly_spaced(6)]
     images = {"clean": clean[0]}
     for index, level in enumerate(levels):
         degraded = bench.degraded(clean, entry, level)
-        ramp = torch.linspace(0, 1, degraded.shape[3]).expand(1, 1, *degraded.shape[2:])
+        ramp = torch.linspace(0, 1, degraded.shape[3]).expand(1, 1, *degraded.shape[2:]).to(degraded)
         images[f"input/{index}"] = degraded[0]
         images[f"outputs/{index}"] = torch.cat([bench.output(network, degraded) for network in networks])
-        images[f"ramp/{index}"] = dial(degraded, alpha=ramp)[0]
+        images[f"ramp/{index}"] = feed(dial, dial.traits, degraded, ramp)[0]
     pixels = {name: image.clamp(0, 1).mul(255).round().byte() for name, image in images.items()}
     return pixels | {"levels": torch.tensor(levels)}

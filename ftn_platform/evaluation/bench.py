@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ftn_platform import storage
-from ftn_platform.data import Entry, ImageSet
+from ftn_platform.data import Entry, ImageSet, PairedSet, pair_up
 from ftn_platform.errors import UserError
 from ftn_platform.images import decode, quantise, to_tensor
 from ftn_platform.inference import run_tiled
@@ -43,6 +44,7 @@ class Bench:
     gather: Gather = map
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "images", pair_up(self.images, self.task.folders, self.task.enlargement, "The data"))
         entry = min(self.images.entries, key=lambda entry: min(self._size(entry)))
         for name in self._metrics:
             if min(self._size(entry)) < (needed := METRICS[name].smallest + 2 * self.task.border):
@@ -77,21 +79,24 @@ class Bench:
         judge = task.judge(self.device)
         inner = (..., *[slice(task.border, -task.border or None)] * 2)
 
-        def measure_image(image: tuple[Entry, bytes]) -> list[dict[str, float]]:
-            clean, results = self.clean(*image), []
+        def measure_image(image: tuple[Entry, bytes]) -> dict[Point, dict[str, float]]:
+            clean, results = self.clean(*image), {}
             for level, at_level in itertools.groupby(distinct, key=lambda run: run.level):
+                if not self.has(image[0], level):
+                    continue
                 degraded = self.degraded(clean, image[0], level)
                 own_figures = judge(clean, degraded)
                 for run in at_level:
                     output = self.output(networks[run.alpha], degraded)
                     named = {name: metric(output[inner], clean[inner]).item() for name, metric in metrics.items()}
-                    results.append(named | own_figures(output))
+                    results[run] = named | own_figures(output)
             return results
 
-        means = {
-            run: {name: fmean(image[name] for image in images) for name in images[0]}
-            for run, *images in zip(distinct, *self.gather(measure_image, self.images), strict=True)
-        }
+        images, means = list(self.gather(measure_image, self.images)), {}
+        for run in distinct:
+            if not (rows := [image[run] for image in images if run in image]):
+                raise UserError(f"These images have no pair at level {run.level:g}.")
+            means[run] = {name: fmean(row[name] for row in rows) for name in rows[0]}
         return {
             point: {name: mean for name, mean in means[run].items() if not name.startswith("_")}
             | {"score": task.score(means[run], point.level)}
@@ -99,13 +104,15 @@ class Bench:
         }
 
     def clean(self, entry: Entry, content: bytes) -> Tensor:
-        pixels = decode(content, entry.name).eight_bit(self.traits.colours)
-        height, width = self._size(entry)
-        # A whole image loses its last rows and columns, as in the super-resolution papers.
-        top, left = ((entry.height - height) // 2, (entry.width - width) // 2) if self.crop else (0, 0)
-        return to_tensor(pixels[top : top + height, left : left + width]).to(self.device)
+        return self._cut(decode(content, entry.name).eight_bit(self.traits.colours), entry, 1)
+
+    def has(self, entry: Entry, level: float) -> bool:
+        """Whether there is an input for this image at this level."""
+        return not isinstance(self.images, PairedSet) or entry in self.images.partners.get(level, ())
 
     def degraded(self, clean: Tensor, entry: Entry, level: float) -> Tensor:
+        if isinstance(self.images, PairedSet):
+            return self._cut(self.images.degraded(entry, level, self.traits.colours), entry, self.images.scale)
         seed = int(storage.fingerprint([self.seed, entry.digest, float(level)]), 16)
         return self.task.degrade(clean, level, torch.Generator().manual_seed(seed))
 
@@ -116,6 +123,15 @@ class Bench:
     @property
     def _metrics(self) -> list[str]:
         return list(dict.fromkeys(self.task.metrics + self.extra))
+
+    def _cut(self, pixels: np.ndarray, entry: Entry, shrunk: int) -> Tensor:
+        """The part that is scored, of `entry` or of an image that is `shrunk` times smaller."""
+        height, width = self._size(entry)
+        # A whole image loses its last rows and columns, as in the super-resolution papers.
+        spare = (entry.height - height, entry.width - width) if self.crop else (0, 0)
+        grid = self.images.scale if isinstance(self.images, PairedSet) else 1
+        top, left = (side // 2 // grid * grid // shrunk for side in spare)
+        return to_tensor(pixels[top : top + height // shrunk, left : left + width // shrunk]).to(self.device)
 
     def _size(self, entry: Entry) -> tuple[int, int]:
         height, width = (min(side, self.crop or side) for side in (entry.height, entry.width))

@@ -77,10 +77,10 @@ class AlphaSweep:
         return {point: self._table[point] for point in points}
 
     def calibrate(self, count: int) -> Calibration:
-        """Finds the best α for `count` evenly spaced levels. The ends stay at 0 and 1, and α never falls."""
-        levels = [self._bench.task.level_at(share) for share in evenly_spaced(count)]
+        """Finds the best α for each of the task's `count` stops. The ends stay at 0 and 1, and α never falls."""
+        levels = self._bench.task.stops(count)
         if not self._bench.task.calibrated:
-            return Calibration(levels=tuple(levels), alphas=tuple(evenly_spaced(count)))
+            return Calibration(levels=tuple(levels), alphas=tuple(map(self._bench.task.nominal_alpha, levels)))
         table = self.measure(Point(level, alpha) for level in levels[1:-1] for alpha in self._grid)
         peaks = [_peak([table[Point(level, alpha)]["score"] for alpha in self._grid]) for level in levels[1:-1]]
         return Calibration(levels=tuple(levels), alphas=tuple(np.maximum.accumulate([0.0, *peaks, 1.0])))

@@ -1,6 +1,5 @@
 """A frozen base network with a dial."""
 
-import copy
 import os
 import threading
 from collections.abc import Callable
@@ -14,10 +13,11 @@ from upath import UPath
 
 from ftn_platform import storage
 from ftn_platform.errors import UserError
+from ftn_platform.images import Picture
 from ftn_platform.inference.calibration import Calibration
 from ftn_platform.inference.saved import read_model, write_model
-from ftn_platform.methods import METHODS, Method, WeightAdapter
-from ftn_platform.networks import NETWORKS, Traits, architecture_of, traits
+from ftn_platform.methods import METHODS, Method, WeightAdapter, survey, training_mode
+from ftn_platform.networks import NETWORKS, Network, Traits, architecture_of, clone, input_colours, is_built_in, traits
 from ftn_platform.tasks import TASKS, Task
 
 # An adapter changes the network for the length of a call, which another thread must not see.
@@ -29,7 +29,7 @@ class Dial(nn.Module):
 
     def __init__(self, network: nn.Module, method: Method) -> None:
         super().__init__()
-        self.network = copy.deepcopy(network).requires_grad_(False).eval()
+        self.network = clone(network).requires_grad_(False).eval()
         self.method = method
         self.adapter = method.adapter(self.network).to(next(self.network.parameters()))
         self.task: Task | None = None
@@ -40,6 +40,16 @@ class Dial(nn.Module):
         with _IN_USE:
             base = traits(self.network)
         return replace(base, reach=base.reach and self.method.reach(base.reach, base.multiple))
+
+    @cached_property
+    def trainees(self) -> list[nn.Module]:
+        """The modules that pass gradients only in training mode. Refuses a network that cannot be adapted."""
+        if is_built_in(self.network):
+            return []
+        with _IN_USE:
+            network = self.network
+            colours = network.traits.colours if isinstance(network, Network) else input_colours(network)
+            return list(map(network.get_submodule, survey(network, self.method, colours)))
 
     @property
     def folds(self) -> bool:
@@ -64,6 +74,17 @@ class Dial(nn.Module):
         for extreme in alpha.detach().aminmax():
             check_alpha(extreme.item())
         with _IN_USE:
+            if not (torch.is_grad_enabled() and self.trainees):
+                return self.adapter(self.network, x, alpha)
+            # Training mode rounds differently, so it gives only the gradients.
+            with torch.no_grad():
+                exact = self.adapter(self.network, x.clone(), alpha)
+            learning = self.learn(x, alpha)
+            return exact + (learning - learning.detach())
+
+    def learn(self, x: Tensor, alpha: Tensor) -> Tensor:
+        """`forward` for the training step, with no check that would wait for the device."""
+        with training_mode(self.trainees):
             return self.adapter(self.network, x, alpha)
 
     def fold(self, alpha: float) -> nn.Module:
@@ -83,6 +104,13 @@ class Dial(nn.Module):
             raise UserError("This model has no levels yet. Train it with ftn.adapt, or give α itself.")
         return self.calibration.alpha_for(level)
 
+    def estimate_level(self, picture: Picture, file: bytes) -> float:
+        """The level of a degraded `picture` that was read from `file`, or the nearest that this dial serves."""
+        if self.task is None:
+            raise UserError("This model has no levels yet. Train it with ftn.adapt, or give α itself.")
+        low, high = sorted(self.task.levels)
+        return min(max(self.task.estimate_level(picture, file), low), high)
+
     def save(self, folder: str | os.PathLike[str] | UPath) -> None:
         """Writes the base, the adapter, the task and the calibration for `ftn.load`."""
         parts = {
@@ -100,7 +128,13 @@ def attach(network: nn.Module, method: Method) -> Dial:
     """A dial on a frozen copy of `network`. Until it is trained, it changes no output."""
     if not isinstance(network, nn.Module) or not isinstance(method, Method):
         raise UserError("attach takes a torch.nn.Module and a method, as in ftn.attach(net, ftn.FTN()).")
-    return Dial(network, method)
+    if next(network.parameters(), None) is None:
+        raise UserError("This network has no parameters, so there is nothing to adapt.")
+    if isinstance(network, torch.jit.ScriptModule):
+        raise UserError("A TorchScript network hides its layers. Attach to the module that it was made from.")
+    dial = Dial(network, method)
+    _ = dial.trainees
+    return dial
 
 
 def check_alpha(alpha: float) -> float:
@@ -115,7 +149,8 @@ def load_folder(folder: str | os.PathLike[str] | UPath, network: nn.Module | Non
     if network is None:
         if description["network"] is None:
             raise UserError(f"{folder} is built on a network of your own. Load it with ftn.load(…, network=net).")
-        network = NETWORKS.resolve(description["network"]).build()
+        base = {key.removeprefix("network."): value for key, value in tensors.items() if key.startswith("network.")}
+        network = NETWORKS.resolve(description["network"]).build_for(base)
     dial = Dial(network, METHODS.resolve(description["method"]))
     try:
         dial.load_state_dict(tensors)

@@ -18,6 +18,11 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def ready(dial: Dial) -> Dial:
+    """`dial` on the best device, in its fastest memory layout."""
+    return dial.to(best_device(), memory_format=dial.traits.layout)  # type: ignore[call-overload]
+
+
 class Processor:
     """A dial at one α or α-map. What comes out has the depth, colours and transparency that went in."""
 

@@ -54,7 +54,8 @@ def read_model(folder: UPath) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if not (folder / DESCRIPTION).is_file():
         raise UserError(
             f"{folder} is not a saved model: there is no {DESCRIPTION} in it. "
-            "Give a model's folder, models:/NAME/VERSION or models:/NAME@ALIAS."
+            "Give a model's folder, models:/NAME/VERSION or models:/NAME@ALIAS. "
+            "A plain checkpoint gets its dial from `ftn train pretrained network.checkpoint=FILE`."
         )
     description = storage.read_document(folder / DESCRIPTION, FORMAT)
     return description, read_weights(folder / description["weights"], description["sha256"])

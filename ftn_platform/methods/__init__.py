@@ -5,10 +5,24 @@ from ftn_platform.methods.adafm import AdaFM
 from ftn_platform.methods.cfsnet import CFSNet
 from ftn_platform.methods.dni import DNI
 from ftn_platform.methods.dynamic_net import DynamicNet
-from ftn_platform.methods.ftn import FTN
+from ftn_platform.methods.ftn import FTN, FullFTN
 from ftn_platform.methods.method import Adapter, Method
+from ftn_platform.methods.survey import survey, training_mode
 from ftn_platform.methods.weights import WeightAdapter
 
-METHODS = Registry[Method]("method", FTN, DNI, AdaFM, CFSNet, DynamicNet)
+METHODS = Registry[Method]("method", Method, FTN, FullFTN, DNI, AdaFM, CFSNet, DynamicNet)
 
-__all__ = ["DNI", "FTN", "METHODS", "AdaFM", "Adapter", "CFSNet", "DynamicNet", "Method", "WeightAdapter"]
+__all__ = [
+    "DNI",
+    "FTN",
+    "METHODS",
+    "AdaFM",
+    "Adapter",
+    "CFSNet",
+    "DynamicNet",
+    "FullFTN",
+    "Method",
+    "WeightAdapter",
+    "survey",
+    "training_mode",
+]

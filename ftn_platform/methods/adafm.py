@@ -6,9 +6,10 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from ftn_platform.methods.features import Branch, FeatureAdapter
-from ftn_platform.methods.method import Adapter, Method, convolutions
-from ftn_platform.methods.weights import Offset, WeightAdapter, filter_transitions
+from ftn_platform.methods.features import CONVOLUTIONS, Branch, FeatureAdapter, output_channels
+from ftn_platform.methods.filters import filter_transitions
+from ftn_platform.methods.method import Adapter, Method
+from ftn_platform.methods.weights import Offset, WeightAdapter
 
 
 class AdaFM(Method):
@@ -30,7 +31,7 @@ class AdaFM(Method):
         return base * (1 + self.kernel // 2)
 
     def adapter(self, network: nn.Module) -> Adapter:
-        layers = convolutions(network, least=2)
+        layers = self.chosen(network, CONVOLUTIONS, least=2)
         layers.popitem()  # A filter after the last layer would leave marks along the image's border.
         # Instance normalisation would undo a change of scale, so where one follows, AdaFM comes after that.
         norms = {
@@ -42,7 +43,9 @@ class AdaFM(Method):
             gains = filter_transitions({name: layer for name, layer in layers.items() if name not in norms}, Gain)
             offsets = {parameter: Offset for _, norm in norms.values() for parameter in norm.parameters()}
             return WeightAdapter(network, gains | offsets)
-        widths = {norms[name][0] if name in norms else name: layer.out_channels for name, layer in layers.items()}
+        widths = {
+            norms[name][0] if name in norms else name: output_channels(name, layer) for name, layer in layers.items()
+        }
         return FeatureAdapter(network, {name: DepthWise(width, self.kernel) for name, width in widths.items()})
 
 

@@ -16,4 +16,5 @@ class DNI(Method):
         return 1e-3
 
     def adapter(self, network: nn.Module) -> Adapter:
-        return WeightAdapter(network, dict.fromkeys(network.parameters(), Offset))
+        parameters = (own for layer in self.chosen(network, (nn.Module,)).values() for own in layer.parameters(False))
+        return WeightAdapter(network, {parameter: Offset for parameter in parameters if parameter.is_floating_point()})

@@ -6,9 +6,10 @@ from typing import Any, cast
 
 from torch import Tensor, nn
 
-from ftn_platform.errors import UserError, unknown
-from ftn_platform.methods.method import Adapter, fit_map
-from ftn_platform.networks import Network
+from ftn_platform.errors import UserError
+from ftn_platform.methods.method import Adapter, Reached, fit_map, matching
+
+CONVOLUTIONS = (nn.Conv2d, nn.ConvTranspose2d)
 
 
 class Branch(nn.Module, ABC):
@@ -34,6 +35,7 @@ class FeatureAdapter(Adapter):
     def __init__(self, network: nn.Module, branches: Mapping[str, Branch]) -> None:
         """`branches` maps the names of layers to what follows them."""
         super().__init__()
+        self.layers = list(branches)
         self.branches = nn.ModuleList(branches.values())
         for name, branch in branches.items():
             branch.follow(network.get_submodule(name))
@@ -45,6 +47,13 @@ class FeatureAdapter(Adapter):
         finally:
             self._set(None)
 
+    def reached(self, network: nn.Module, x: Tensor) -> Reached:
+        self.zero_grad()
+        if (output := self(network, x.clone(), x.new_ones(()))).requires_grad:
+            output.sum().backward()
+        pairs = zip(self.layers, self.branches, strict=True)
+        return Reached([name for name, branch in pairs if all(weight.grad is None for weight in branch.parameters())])
+
     def _set(self, alpha: Tensor | None) -> None:
         for branch in self.branches:
             cast(Branch, branch).alpha = alpha
@@ -52,18 +61,13 @@ class FeatureAdapter(Adapter):
 
 def chosen_layers(network: nn.Module, layers: Sequence[str] | None, default: str) -> dict[str, nn.Module]:
     """The `layers` by name, else those in the network's attribute `default`."""
-    if not layers and not isinstance(network, Network):
+    if not (patterns := layers or getattr(network, default, None)):
         raise UserError("This method must be told where to attach to your network. Name its modules in layers=[…].")
-    modules = dict(network.named_modules())
-    names = layers or getattr(network, default)
-    for name in names:
-        if name not in modules:
-            raise unknown("layer", name, modules)
-    return {name: modules[name] for name in names}
+    return matching(network, patterns)
 
 
 def output_channels(name: str, layer: nn.Module) -> int:
-    convolutions = [module for module in layer.modules() if isinstance(module, nn.Conv2d)]
+    convolutions = [module for module in layer.modules() if isinstance(module, CONVOLUTIONS)]
     if not convolutions:
         raise UserError(f"Layer '{name}' holds no convolution, so its width is unknown. Choose another.")
     return convolutions[-1].out_channels

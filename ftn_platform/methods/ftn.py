@@ -10,12 +10,13 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ftn_platform.methods.method import Adapter, Method, convolutions
-from ftn_platform.methods.weights import Transition, WeightAdapter, filter_transitions
+from ftn_platform.methods.filters import FILTER_LAYERS, filter_transitions
+from ftn_platform.methods.method import Adapter, Method
+from ftn_platform.methods.weights import Offset, Transition, WeightAdapter
 
 
 class FTN(Method):
-    """Passes each convolution's filters through a small network, and gives each bias an offset."""
+    """Passes the filters of convolutions and linear layers through a small network, and gives each bias an offset."""
 
     name: str = "ftn"
     groups: PositiveInt = 1
@@ -34,7 +35,7 @@ class FTN(Method):
     def label(self) -> str:
         groups = f"-g{self.groups}" if self.groups > 1 else ""
         depth = f"-d{self.depth}" if self.depth != 2 else ""
-        return f"ftn{'-spatial' if self.spatial else ''}{groups}{depth}"
+        return f"{self.name}{'-spatial' if self.spatial else ''}{groups}{depth}"
 
     @property
     def learning_rate(self) -> float:
@@ -42,12 +43,26 @@ class FTN(Method):
         return 3e-3 if self.spatial else 1e-3 * min(math.sqrt(self.groups), 4)
 
     def adapter(self, network: nn.Module) -> Adapter:
-        mixing: Transition = (
-            partial(TapMixing, depth=self.depth)
-            if self.spatial
-            else partial(ChannelMixing, depth=self.depth, groups=self.groups)
-        )
-        return WeightAdapter(network, filter_transitions(convolutions(network), mixing))
+        return WeightAdapter(network, filter_transitions(self.chosen(network, FILTER_LAYERS), self.transition()))
+
+    def transition(self) -> Transition:
+        if self.spatial:
+            return partial(TapMixing, depth=self.depth)
+        return partial(ChannelMixing, depth=self.depth, groups=self.groups)
+
+
+class FullFTN(FTN):
+    """FTN, and then a free offset for each weight, which reaches the filters that no mixing of the base's can."""
+
+    name: str = "ftn-full"
+
+    @property
+    def learning_rate(self) -> float:
+        return 1e-3
+
+    def transition(self) -> Transition:
+        mixing = super().transition()
+        return lambda shape: nn.Sequential(mixing(shape), Offset(shape))
 
 
 class FilterNetwork(nn.Module, ABC):

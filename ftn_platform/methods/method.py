@@ -1,16 +1,36 @@
 """What every method provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 import torch
 from torch import Tensor, nn
 
 from ftn_platform.config import Named
-from ftn_platform.errors import UserError
+from ftn_platform.errors import UserError, unknown
+
+
+@dataclass(frozen=True)
+class Reached:
+    """What one backward pass shows about an adapter's layers."""
+
+    missed: list[str] = field(default_factory=list)
+    """Those that got no gradient."""
+    blocked: list[str] = field(default_factory=list)
+    """Those of them whose weights the network overwrote, or used all the same."""
+    failure: str = ""
 
 
 class Adapter(nn.Module, ABC):
     """The parameters that a method learns for one network. A new adapter changes no output."""
+
+    layers: list[str]
+    """The names of the modules that it adapts."""
+
+    @abstractmethod
+    def reached(self, network: nn.Module, x: Tensor) -> Reached: ...
 
     @abstractmethod
     def forward(self, network: nn.Module, x: Tensor, alpha: Tensor) -> Tensor:
@@ -19,6 +39,9 @@ class Adapter(nn.Module, ABC):
 
 class Method(Named):
     """The options of a method."""
+
+    layers: tuple[str, ...] | None = None
+    """Patterns such as `body.*` for the modules to adapt, with all that is inside them. Unset, every one."""
 
     @property
     def label(self) -> str:
@@ -30,6 +53,17 @@ class Method(Named):
     def learning_rate(self) -> float:
         """The default for phase 2."""
 
+    def chosen(self, network: nn.Module, kinds: tuple[type, ...], least: int = 1) -> dict[str, nn.Module]:
+        """The modules of these `kinds` that `layers` allows."""
+        roots = matching(network, self.layers).values() if self.layers else [network]
+        allowed = {module for root in roots for module in root.modules()}
+        found = {
+            name: layer for name, layer in network.named_modules() if layer in allowed and isinstance(layer, kinds)
+        }
+        if len(found) < least:
+            raise UserError(f"{self.name} needs {least} layer(s) of a kind that it can adapt, and has {len(found)}.")
+        return found
+
     def reach(self, base: int, stride: int) -> int:
         """How far an input can affect the output, on a network with this reach and total stride."""
         return base
@@ -38,11 +72,14 @@ class Method(Named):
     def adapter(self, network: nn.Module) -> Adapter: ...
 
 
-def convolutions(network: nn.Module, least: int = 1) -> dict[str, nn.Conv2d]:
-    layers = {name: layer for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d)}
-    if len(layers) < least:
-        raise UserError(f"This method adapts Conv2d layers. It needs {least}, and the network has {len(layers)}.")
-    return layers
+def matching(network: nn.Module, patterns: Sequence[str]) -> dict[str, nn.Module]:
+    """The modules whose names match, in the order of the patterns. Each pattern must match some."""
+    modules, found = dict(network.named_modules()), {}
+    for pattern in patterns:
+        if not (names := [name for name in modules if fnmatchcase(name, pattern)]):
+            raise unknown("layer", pattern, filter(None, modules))
+        found |= {name: modules[name] for name in names}
+    return found
 
 
 def fit_map(alpha: Tensor, features: Tensor) -> Tensor:

@@ -1,18 +1,17 @@
 """Weights as a function of α: the mechanism of every method that folds."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
 from ftn_platform.errors import UserError
-from ftn_platform.methods.method import Adapter, fit_map
+from ftn_platform.methods.maps import mix_layers, mix_outputs
+from ftn_platform.methods.method import Adapter, Reached
+from ftn_platform.networks import clone
 
 Transition = Callable[[torch.Size], nn.Module]
 """Given the shape of a stack of weights, makes the module that takes the stack to its values at α = 1."""
@@ -30,18 +29,6 @@ class Offset(nn.Module):
         return stack + self.offset.view(stack.shape)
 
 
-def filter_transitions(layers: dict[str, nn.Conv2d], transition: Transition) -> dict[nn.Parameter, Transition]:
-    """`transition` for each layer's filters, and an offset for each bias."""
-    transitions: dict[nn.Parameter, Transition] = {}
-    for name, layer in layers.items():
-        if not isinstance(layer.weight, nn.Parameter):
-            raise UserError(f"Layer '{name}' derives its filters at run time, so they cannot be adapted.")
-        transitions[layer.weight] = transition
-        if isinstance(layer.bias, nn.Parameter):
-            transitions[layer.bias] = Offset
-    return transitions
-
-
 class WeightAdapter(Adapter):
     """Blends weights with their transitions: f(α) = (1 − α)·f + α·T(f).
 
@@ -53,7 +40,7 @@ class WeightAdapter(Adapter):
         super().__init__()
         stacks: dict[tuple[Transition, torch.Size], list[str]] = defaultdict(list)
         for name, parameter in network.named_parameters():
-            if parameter in transitions:
+            if parameter in transitions and parameter.numel():
                 stacks[transitions[parameter], parameter.shape].append(name)
         self.layers = [
             name
@@ -80,28 +67,21 @@ class WeightAdapter(Adapter):
     def forward(self, network: nn.Module, x: Tensor, alpha: Tensor) -> Tensor:
         if alpha.ndim == 0:
             return functional_call(network, self.weights(network, alpha), (x,))
-        output, every_layer_ran = self._mixed(network, x.clone(), alpha)
-        # A layer that never ran may be unused, or the network may use its weights where no map reaches them.
-        if not every_layer_ran:
-            mapped, _ = self._mixed(network, x.clone(), torch.ones_like(alpha))
-            if not torch.allclose(mapped, self(network, x.clone(), alpha.new_ones(())), rtol=1e-3, atol=1e-3):
-                raise UserError("This network uses weights without calling their layers. Give α as a number.")
-        return output
+        mixed = mix_layers(network, self.layers, self.weights(network, 1.0), x, alpha)
+        return mix_outputs(partial(self, network), x, alpha) if mixed is None else mixed
 
-    def _mixed(self, network: nn.Module, x: Tensor, alpha: Tensor) -> tuple[Tensor, bool]:
-        """The paper's equation 3: each adapted layer runs at both ends, and the map mixes the outputs."""
-        far, waiting = _with_weights(network, self.weights(network, 1.0)), set(self.layers)
-
-        def mix(name: str, near: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> Tensor:
-            if output.ndim != 4 or next(near.children(), None) is not None:
-                raise UserError(f"An α-map has no meaning for layer '{name}'. Give α as a number.")
-            waiting.discard(name)
-            return torch.lerp(output, far.get_submodule(name)(*inputs), fit_map(alpha, output))
-
-        with ExitStack() as hooks:
-            for name in self.layers:
-                hooks.enter_context(network.get_submodule(name).register_forward_hook(partial(mix, name)))
-            return network(x), not waiting
+    def reached(self, network: nn.Module, x: Tensor) -> Reached:
+        given = {name: weight.detach() for name, weight in self.weights(network, 1.0).items()}
+        leaves = {name: weight.clone().requires_grad_() for name, weight in given.items()}
+        output = functional_call(network, dict(leaves), (x.clone(),))
+        if output.requires_grad:
+            output.sum().backward()
+        overwritten = {name for name in given if not torch.equal(leaves[name], given[name])}
+        idle = {name for name, leaf in leaves.items() if leaf.grad is None}
+        with torch.no_grad():
+            moved = {name: weight + (name in idle) for name, weight in given.items()}
+            used = bool(idle) and not torch.allclose(functional_call(network, moved, (x.clone(),)), output, atol=1e-4)
+        return Reached(_owners(idle | overwritten), _owners(overwritten | idle if used else overwritten))
 
     @torch.no_grad()
     def fold(self, network: nn.Module, alpha: float) -> nn.Module:
@@ -109,7 +89,7 @@ class WeightAdapter(Adapter):
         weights = self.weights(network, alpha)
         if not all(weight.isfinite().all() for weight in weights.values()):
             raise UserError("The dial has weights that are not finite. Adapt it again with a lower learning rate.")
-        folded = copy.deepcopy(network)
+        folded = clone(network)
         for name, weight in weights.items():
             folded.get_parameter(name).copy_(weight)
         return folded
@@ -122,7 +102,5 @@ def _stack(weights: Sequence[Tensor]) -> Tensor:
     return torch.stack([weight.movedim(1, -1) for weight in weights]).movedim(-1, 2)
 
 
-def _with_weights(network: nn.Module, weights: dict[str, Tensor]) -> nn.Module:
-    """A copy of the modules that holds `weights` themselves, so that gradients reach them."""
-    tensors = {id(parameter): weights.get(name, parameter) for name, parameter in network.named_parameters()}
-    return copy.deepcopy(network, tensors)
+def _owners(parameters: set[str]) -> list[str]:
+    return sorted({name.rpartition(".")[0] for name in parameters})

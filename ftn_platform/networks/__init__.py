@@ -7,15 +7,32 @@ from ftn_platform.networks.adafm_net import AdaFMNet
 from ftn_platform.networks.cfsnet import CFSNet10, CFSNet30
 from ftn_platform.networks.esrgan import ESRGAN
 from ftn_platform.networks.network import Architecture, Network, Traits
-from ftn_platform.networks.probe import architecture_of, traits
+from ftn_platform.networks.pretrained import Pretrained, read_state
+from ftn_platform.networks.probe import architecture_of, clone, input_colours, is_built_in, noise, traits
 from ftn_platform.networks.transform_net import TransformNet
 
-NETWORKS = Registry[Architecture]("network", AdaFMNet, CFSNet10, CFSNet30, ESRGAN, TransformNet)
+NETWORKS = Registry[Architecture](
+    "network", Architecture, AdaFMNet, CFSNet10, CFSNet30, ESRGAN, TransformNet, Pretrained
+)
 
 
 def build_network(name: str, **options: Any) -> Network:
-    """A new network with random weights."""
+    """A new network with random weights, or for `pretrained` with those of its `checkpoint`."""
     return NETWORKS.resolve({"name": name, **options}).build()
 
 
-__all__ = ["NETWORKS", "Architecture", "Network", "Traits", "architecture_of", "build_network", "traits"]
+__all__ = [
+    "NETWORKS",
+    "Architecture",
+    "Network",
+    "Pretrained",
+    "Traits",
+    "architecture_of",
+    "build_network",
+    "clone",
+    "input_colours",
+    "is_built_in",
+    "noise",
+    "read_state",
+    "traits",
+]

@@ -6,10 +6,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ftn_platform.networks.layers import damp
-from ftn_platform.networks.network import Architecture, Network, Traits
-
-# In theory 23 blocks reach 350 pixels, but each block passes on a fifth of a fifth of what it adds.
-_MAX_REACH = 80
+from ftn_platform.networks.network import MAX_REACH, Architecture, Network, Traits
 
 
 class ESRGAN(Architecture):
@@ -27,7 +24,8 @@ class ESRGAN(Architecture):
 
     @property
     def traits(self) -> Traits:
-        return Traits(colours=self.colours, scale=self.scale, reach=min(15 * self.blocks + 4, _MAX_REACH))
+        # In theory 23 blocks reach 350 pixels, but each block passes on a fifth of a fifth of what it adds.
+        return Traits(colours=self.colours, scale=self.scale, reach=min(15 * self.blocks + 4, MAX_REACH))
 
     def build(self) -> Network:
         return ESRGANetwork(self)

@@ -1,13 +1,18 @@
 """What every network says about itself."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import cached_property
+from typing import Any, ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ftn_platform.config import Named
+
+MAX_REACH = 80
+"""The most that tiles overlap. Deep networks reach further in theory, but too faintly to show."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,14 @@ class Architecture(Named):
     @abstractmethod
     def build(self) -> "Network": ...
 
+    def build_for(self, state: Mapping[str, Tensor]) -> "Network":
+        """A network that `state` can be loaded into."""
+        return self.build()
+
+    def inputs(self) -> dict[str, Any]:
+        """All about this network that training depends on."""
+        return self.model_dump(mode="json")
+
 
 class Network(nn.Module):
     """A network that a saved model can rebuild."""
@@ -55,3 +68,7 @@ class Network(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
+
+    @cached_property
+    def traits(self) -> Traits:
+        return self.architecture.traits

@@ -72,8 +72,7 @@ class TransformNetwork(Network):
     def forward(self, x: Tensor) -> Tensor:
         height, width = x.shape[-2:]
         # Reflection needs two pixels at the smallest resolution.
-        below, right = (max(-side % _STRIDE, 2 * _STRIDE - side) for side in (height, width))
-        if below or right:
-            x = functional.pad(x, (0, right, 0, below), mode="replicate")
+        rows, columns = (torch.sym_max((side + _STRIDE - 1) // _STRIDE, 2) * _STRIDE for side in (height, width))
+        x = functional.pad(x, (0, columns - width, 0, rows - height), mode="replicate")
         y = self.tail(self.enlarge(self.blocks(self.shrink(x))))
         return (0.5 + (y + self.skip(x) if self.skip else y))[..., :height, :width]

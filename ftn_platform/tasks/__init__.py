@@ -3,10 +3,12 @@
 from ftn_platform.config import Registry
 from ftn_platform.tasks.dejpeg import DeJPEG
 from ftn_platform.tasks.denoise import Denoise
+from ftn_platform.tasks.paired import Paired
+from ftn_platform.tasks.restoration import Restoration
 from ftn_platform.tasks.style import Style
 from ftn_platform.tasks.super_resolution import SuperResolution
 from ftn_platform.tasks.task import Criterion, Task
 
-TASKS = Registry[Task]("task", Denoise, DeJPEG, SuperResolution, Style)
+TASKS = Registry[Task]("task", Task, Denoise, DeJPEG, SuperResolution, Style, Paired)
 
-__all__ = ["TASKS", "Criterion", "DeJPEG", "Denoise", "Style", "SuperResolution", "Task"]
+__all__ = ["TASKS", "Criterion", "DeJPEG", "Denoise", "Paired", "Restoration", "Style", "SuperResolution", "Task"]

@@ -1,10 +1,13 @@
 """What the tasks that undo a degradation share: a pixel loss, and PSNR as the score."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
+from pydantic import Field
 from torch import Tensor
 
+from ftn_platform.images import quantise
+from ftn_platform.tasks import bicubic
 from ftn_platform.tasks.task import Criterion, Task
 
 
@@ -27,6 +30,19 @@ class Restoration(Task):
 
     loss: Literal["rmse", "l1", "mse"] = "rmse"
     """`rmse` is each patch's root mean squared error. The paper's settings use `l1`."""
+    scale: int = Field(1, ge=1, le=16)
+    """For a network that also enlarges: the input is this much smaller. A checkpoint sets it."""
+
+    @property
+    def enlargement(self) -> int:
+        return self.scale
+
+    def inputs(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"scale"} if self.scale == 1 else None)
+
+    def shrunk(self, clean: Tensor) -> Tensor:
+        """`clean` at the size of the input."""
+        return clean if self.scale == 1 else quantise(bicubic.shrink(clean, self.scale))
 
     def criterion(self, levels: tuple[float, ...]) -> Criterion:
         return PixelLoss(self.loss)

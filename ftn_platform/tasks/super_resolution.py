@@ -1,7 +1,7 @@
 """Super-resolution from fidelity (L1) to perception (L1 + VGG + GAN)."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -25,8 +25,8 @@ class SuperResolution(Blend):
     calibrated: ClassVar[bool] = False
 
     name: str = "super-resolution"
-    scale: Literal[2, 4] = 4
-    """The network must enlarge by as much."""
+    scale: int = Field(4, ge=2, le=16)
+    """The network must enlarge by as much. A checkpoint sets it."""
     pixel_weight: NonNegativeFloat = 0.1
     """Of L1 in the second objective."""
     vgg_weight: NonNegativeFloat = 0.1

@@ -8,8 +8,9 @@ import torch
 from pydantic import field_validator
 from torch import Tensor, nn
 
-from ftn_platform.config import Named
+from ftn_platform.config import Named, Pair, validate
 from ftn_platform.errors import UserError
+from ftn_platform.images import Picture
 from ftn_platform.networks import Traits
 
 Judge = Callable[[Tensor, Tensor], Callable[[Tensor], dict[str, float]]]
@@ -66,6 +67,21 @@ class Task(Named):
         """The pixels along each edge that the catalogue's metrics leave out."""
         return 0
 
+    @property
+    def folders(self) -> tuple[Pair, ...]:
+        """For a task whose inputs are files, where those of each level are. Otherwise `degrade` makes them."""
+        return ()
+
+    def stops(self, count: int) -> list[float]:
+        """The levels that calibrate and score a dial: `count` evenly spaced ones, if the task has any level."""
+        if self.folders:
+            return sorted((pair.level for pair in self.folders), key=self.nominal_alpha)
+        return [self.level_at(round(index / (count - 1), 9)) for index in range(count)]
+
+    def estimate_level(self, picture: Picture, file: bytes) -> float:
+        """The level of a degraded `picture`, which was read from `file`."""
+        raise UserError(f"The level of an image cannot be estimated for the {self.name} task. Give it as a number.")
+
     def level_at(self, alpha: float) -> float:
         """The level that `alpha` is meant for."""
         first, second = self.levels
@@ -76,12 +92,18 @@ class Task(Named):
         first, second = self.levels
         return round(abs(level - first) / abs(second - first), 9)
 
+    def enlarging(self, scale: int) -> Self:
+        """This task for a network of that `scale`, as far as it has the option."""
+        if "scale" not in type(self).model_fields:
+            return self
+        return validate(type(self), self.model_dump() | {"scale": scale}, "task")
+
     def prepared(self, traits: Traits) -> Self:
         """This task, checked against a network and with the files it needs found."""
         if traits.scale != self.enlargement:
             raise UserError(
                 f"The network enlarges ×{traits.scale}, and this {self.name} task needs ×{self.enlargement}. "
-                f"Set network.scale={self.enlargement}, or choose another network or task.name."
+                "Change network.scale or task.scale, or choose another network or task.name."
             )
         return self
 

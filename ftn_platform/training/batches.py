@@ -1,14 +1,14 @@
 """What each step learns from."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor
 
 from ftn_platform import storage
 from ftn_platform.config import Pipeline
-from ftn_platform.data import ImageSet, Pool
+from ftn_platform.data import ImageSet, PairedSet, Pool
 from ftn_platform.tasks import Task
 from ftn_platform.training.schedules import alpha_at
 from ftn_platform.training.workers import Workers
@@ -24,14 +24,29 @@ def batches(
     steps = (pipeline.adaptation if adapting else pipeline.base).steps
     seed = int(storage.fingerprint([pipeline.seed, adapting])[:12], 16)
     generator = torch.Generator(workers.device)
+    with ExitStack() as stack:
 
-    def draw(step: int) -> tuple[Tensor, Tensor, float, float]:
-        alpha = alpha_at(pipeline.adaptation.schedule, pipeline.seed, step) if adapting else 0.0
-        level = task.level_at(alpha)
-        # Each worker builds the whole batch and takes its share, so their number changes no result.
-        clean = pool.batch(step)
-        degraded = task.degrade(clean, level, generator.manual_seed(seed + step))
-        return degraded.chunk(workers.count)[workers.rank], clean.chunk(workers.count)[workers.rank], alpha, level
+        def pool(part: ImageSet, parts: int = 1) -> Pool:
+            data = pipeline.data.model_copy(update={"pool": pipeline.data.pool // parts})
+            return stack.enter_context(Pool(part, data, colours, steps, seed, workers.device))
 
-    with Pool(images, pipeline.data, colours, steps, seed, workers.device) as pool:
+        if isinstance(images, PairedSet):
+            # The first level has nothing to teach an adapter: α = 0 is the base.
+            levels = task.stops(2)[1:] if adapting else task.levels[:1]
+            pools = {level: pool(images.at(level), len(levels)) for level in levels}
+        else:
+            whole = pool(images)
+
+        def draw(step: int) -> tuple[Tensor, Tensor, float, float]:
+            alpha = alpha_at(pipeline.adaptation.schedule, pipeline.seed, step) if adapting else 0.0
+            if isinstance(images, PairedSet):
+                level = min(pools, key=lambda level: abs(task.nominal_alpha(level) - alpha))
+                clean, repeated = pools[level].batch(step).chunk(2, dim=1)
+                alpha, degraded = task.nominal_alpha(level), repeated[..., :: images.scale, :: images.scale]
+            else:
+                level, clean = task.level_at(alpha), whole.batch(step)
+                degraded = task.degrade(clean, level, generator.manual_seed(seed + step))
+            # Each worker builds the whole batch and takes its share, so their number changes no result.
+            return degraded.chunk(workers.count)[workers.rank], clean.chunk(workers.count)[workers.rank], alpha, level
+
         yield draw

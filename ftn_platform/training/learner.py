@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ftn_platform.config import Phase, Pipeline
 from ftn_platform.inference import Dial
-from ftn_platform.networks import Traits
+from ftn_platform.networks import Traits, is_built_in
 from ftn_platform.tasks import Criterion
 from ftn_platform.training.schedules import ema_decay, learning_rate_share
 from ftn_platform.training.workers import Workers
@@ -23,14 +23,18 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.criterion, self.precision = model, criterion, precision
         self.layout = layout
+        self.ties_all = False
+        """Gives every weight a gradient. DDP waits for each, and a network that is not ours may leave some unused."""
 
     def forward(self, degraded: Tensor, clean: Tensor, alpha: Tensor, level: Tensor) -> dict[str, Tensor]:
         model = self.model
         degraded = degraded.clone(memory_format=self.layout)  # Some networks overwrite their input.
         with torch.autocast(clean.device.type, self.precision, enabled=self.precision != torch.float32):
-            # Calling the dial itself would check α's range, which waits for the device.
-            output = model.adapter(model.network, degraded, alpha) if isinstance(model, Dial) else model(degraded)
-            return self.criterion(output.float(), clean, level)
+            output = model.learn(degraded, alpha) if isinstance(model, Dial) else model(degraded)
+            losses = self.criterion(output.float(), clean, level)
+        if self.ties_all:
+            losses["loss"] = losses["loss"] + 0 * sum(p.sum() for p in model.parameters() if p.requires_grad)
+        return losses
 
 
 class Learner:
@@ -44,6 +48,8 @@ class Learner:
         self.peak_rate = phase.learning_rate
         device, precision = workers.device, workers.precision(pipeline)
         self._objective = Objective(model, criterion, precision, traits.layout).train()
+        if isinstance(model, Dial):
+            _ = model.trainees  # Found now, and not inside the compiled step.
         self._objective.to(device, memory_format=traits.layout)  # type: ignore[call-overload]
 
         # A CUDA graph reuses its gradient buffers, so it cannot accumulate over passes.
@@ -52,6 +58,7 @@ class Learner:
             torch.compiler.reset()  # Earlier jobs in this process count against the limit on recompiling.
             self._objective.compile(dynamic=False, mode="reduce-overhead" if self._graphed else None)
         alone = workers.count == 1  # Ray starts a process group even then, and DDP would only cost time.
+        self._objective.ties_all = not (alone or is_built_in(model.network if isinstance(model, Dial) else model))
         self._synchronised = self._objective if alone else workers.accelerator.prepare_model(self._objective)
 
         self._learned = {name: weight for name, weight in self._objective.named_parameters() if weight.requires_grad}

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from ftn_platform.config import Pipeline
-from ftn_platform.data import Splits
-from ftn_platform.evaluation import AlphaSweep, Bench, Gather, Point, Report, evenly_spaced
+from ftn_platform.data import Splits, first_few
+from ftn_platform.evaluation import AlphaSweep, Bench, Gather, Point, Report
 from ftn_platform.inference import Dial
 from ftn_platform.networks import NETWORKS, Traits
 from ftn_platform.tasks import TASKS
@@ -27,7 +27,7 @@ def benches(
     """
     options = pipeline.evaluation
     bench = partial(Bench, task=TASKS.resolve(pipeline.task), traits=traits, device=device, gather=gather)
-    few = splits.validation.subset(splits.validation.entries[: options.validation_images])
+    few = first_few(splits.validation, options.validation_images)
     if splits.test is None:
         return {"validation": bench(images=few, crop=options.validation_crop, extra=options.metrics)}
     return {
@@ -44,10 +44,12 @@ def measure_base(network: nn.Module, bench: Bench) -> dict[str, float]:
 def train_base(
     pipeline: Pipeline, splits: Splits, workers: Workers, observe: Observe, checkpoints: Checkpoints
 ) -> nn.Module:
-    """Phase 1: a new network, trained at the task's first level."""
+    """Phase 1: a new network, trained at the task's first level. A pretrained one has no steps."""
     architecture = NETWORKS.resolve(pipeline.network)
     torch.manual_seed(pipeline.seed)
     network = architecture.build()
+    if not pipeline.base.steps:
+        return network.to(workers.device)
     bench = benches(pipeline, splits, architecture.traits, workers.device, workers.map)["validation"]
 
     def validate() -> dict[str, float]:
@@ -68,7 +70,7 @@ def adapt_and_calibrate(
     """Phase 2. Gives `dial` its task and calibration, and returns its α-sweep on the validation images."""
     bench = benches(pipeline, splits, dial.traits, workers.device, workers.map)["validation"]
     options = pipeline.evaluation
-    path = [Point(bench.task.level_at(alpha), alpha) for alpha in evenly_spaced(options.levels)]
+    path = [Point(level, bench.task.nominal_alpha(level)) for level in bench.task.stops(options.levels)]
 
     def validate() -> dict[str, float]:
         table = AlphaSweep(dial, replace(bench, extra=()), options.alphas).measure(path)

@@ -9,12 +9,12 @@ import torch
 from upath import UPath
 
 from ftn_platform import storage
-from ftn_platform.config import Data, Pipeline, Sweep
+from ftn_platform.config import Choice, Pipeline, Sweep
 from ftn_platform.data import Splits, check_pool, prepare_splits
 from ftn_platform.errors import UserError
-from ftn_platform.evaluation import evenly_spaced
+from ftn_platform.inference import attach
 from ftn_platform.methods import METHODS
-from ftn_platform.networks import NETWORKS
+from ftn_platform.networks import NETWORKS, Pretrained
 from ftn_platform.tasks import TASKS, Task
 from ftn_platform.workflow.phases import benches
 from ftn_platform.workflow.recipe import resolve
@@ -48,11 +48,12 @@ class Job:
         """Names all that decides the weights. Resources, accumulation and compilation only change rounding."""
         values = self.pipeline.model_dump(mode="json")
         if self.base:
-            inputs = [self.base.training_key, self.task.inputs(), values["method"], values["adaptation"]]
+            method = {key: value for key, value in values["method"].items() if value is not None}
+            inputs = [self.base.training_key, self.task.inputs(), method, values["adaptation"]]
         else:
             data = self.pipeline.data.model_dump(exclude={"train", "validation", "test"})
             inputs = [self.splits.train.fingerprint, self.task.base_inputs(), data, self.pipeline.training.precision]
-            inputs += [values[key] for key in ("seed", "network", "base")]
+            inputs += [values["seed"], NETWORKS.resolve(self.pipeline.network).inputs(), values["base"]]
         return storage.fingerprint(inputs)
 
     @cached_property
@@ -105,7 +106,7 @@ class Plan:
 def make_plan(sweep: Sweep) -> Plan:
     """Checks every variant, and only then shards the data."""
     variants = {name: resolve(pipeline) for name, pipeline in sweep.variants.items()}
-    prepared: dict[Data, Splits] = {}
+    prepared: dict[object, Splits] = {}
     plain: dict[str, Job] = {}
     adaptations: dict[str, Job] = {}
 
@@ -114,9 +115,9 @@ def make_plan(sweep: Sweep) -> Plan:
         return plain.setdefault(job.key, replace(job, name=f"{job.name} of {variant}") if taken else job)
 
     for name, given in variants.items():
-        if given.data not in prepared:
-            prepared[given.data] = prepare_splits(given.data, storage.locate(str(given.storage)) / "shards")
-        pipeline, splits = _without_credentials(given), prepared[given.data]
+        if (data := (given.data, TASKS.resolve(given.task).folders)) not in prepared:
+            prepared[data] = splits_of(given)
+        pipeline, splits = _for_workers(given), prepared[data]
         _check_fit(pipeline, splits)
         base = once(Job("base", pipeline, splits), name)
         specialists = [Job(f"specialist {level:g}", own, splits) for level, own in _specialists(pipeline).items()]
@@ -127,11 +128,19 @@ def make_plan(sweep: Sweep) -> Plan:
     return Plan(sweep.name, list(plain.values()), list(adaptations.values()))
 
 
-def _without_credentials(pipeline: Pipeline) -> Pipeline:
-    """Once the images are sharded, their addresses are only shown and recorded."""
+def splits_of(pipeline: Pipeline) -> Splits:
+    """The images of a resolved pipeline, sharded in its storage."""
+    task, shards = TASKS.resolve(pipeline.task), storage.locate(str(pipeline.storage)) / "shards"
+    return prepare_splits(pipeline.data, shards, task.folders, task.enlargement)
+
+
+def _for_workers(pipeline: Pipeline) -> Pipeline:
+    """With a checkpoint copied to the storage, and no credentials in the addresses of images, which are sharded."""
+    if isinstance(network := NETWORKS.resolve(pipeline.network), Pretrained):
+        network = network.stored(storage.locate(str(pipeline.storage)) / "pretrained")
     addresses = pipeline.data.model_dump(include={"train", "validation", "test"}, exclude_none=True)
     data = pipeline.data.model_copy(update={key: storage.redact(address) for key, address in addresses.items()})
-    return pipeline.model_copy(update={"data": data})
+    return pipeline.model_copy(update={"data": data, "network": Choice(**network.model_dump(mode="json"))})
 
 
 def _specialists(pipeline: Pipeline) -> dict[float, Pipeline]:
@@ -142,7 +151,7 @@ def _specialists(pipeline: Pipeline) -> dict[float, Pipeline]:
     first, second = task.levels
     phase = pipeline.base.model_copy(update={"steps": pipeline.specialists.steps})
     pipelines = {}
-    for level in map(task.level_at, evenly_spaced(pipeline.evaluation.levels)):
+    for level in task.stops(pipeline.evaluation.levels):
         own = pipeline.task.model_copy(update={"levels": [level, second if level == first else first]})
         pipelines[level] = pipeline.model_copy(update={"task": own, "base": phase})
     return pipelines
@@ -153,7 +162,7 @@ def _check_fit(pipeline: Pipeline, splits: Splits) -> None:
     architecture = NETWORKS.resolve(pipeline.network)
     check_pool(splits.train, pipeline.data, architecture.traits.colours)
     benches(pipeline, splits, architecture.traits, torch.device("cpu"))
-    METHODS.resolve(pipeline.method).adapter(architecture.build())
+    attach(architecture.build(), METHODS.resolve(pipeline.method))
 
 
 def _check_comparable(jobs: list[Job]) -> None:

@@ -41,8 +41,9 @@ def _base(job: Job, workers: Workers, observe: Observe) -> dict[str, Any]:
 def _adaptation(job: Job, base: Job, workers: Workers, observe: Observe) -> dict[str, Any]:
     pipeline = job.pipeline
     torch.manual_seed(pipeline.seed)
-    network = NETWORKS.resolve(pipeline.network).build()
-    network.load_state_dict(read_weights(base.folder / _BASE_WEIGHTS))
+    state = read_weights(base.folder / _BASE_WEIGHTS)
+    network = NETWORKS.resolve(pipeline.network).build_for(state)
+    network.load_state_dict(state)
     dial = attach(network, METHODS.resolve(pipeline.method))
     validation = adapt_and_calibrate(dial, pipeline, job.splits, workers, observe, Checkpoints(job.checkpoints))
     assert dial.calibration is not None

@@ -6,9 +6,12 @@ from ftn_platform.data import check_source
 from ftn_platform.errors import UserError
 from ftn_platform.methods import METHODS
 from ftn_platform.metrics import check_metrics
-from ftn_platform.networks import NETWORKS, Traits
+from ftn_platform.networks import NETWORKS, Pretrained, Traits
 from ftn_platform.tasks import TASKS
 from ftn_platform.training import has_compiler
+
+# A network that has trained for long sits in a narrow valley, which a method's full rate would leave.
+_GENTLER = 0.1
 
 
 def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
@@ -20,6 +23,15 @@ def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
     network = NETWORKS.resolve(pipeline.network)
     method = METHODS.resolve(pipeline.method)
     data, base, adaptation = pipeline.data, pipeline.base, pipeline.adaptation
+
+    # A network that was trained elsewhere says how much it enlarges, and the task and the patch follow.
+    if brought := bool(traits) or isinstance(network, Pretrained):
+        traits = traits or network.traits
+        task = task.enlarging(traits.scale)
+        data = data.model_copy(update={"patch": data.patch + -data.patch % (traits.scale * traits.padding)})
+        base = base.model_copy(update={"steps": 0, "learning_rate": Pretrained.learning_rate})
+    elif not base.steps:
+        raise UserError("base.steps is 0, so the base would stay random. Raise it, or set network.checkpoint.")
 
     workers, passes = pipeline.resources.workers, pipeline.training.accumulation
     if data.batch % (workers * passes):
@@ -48,10 +60,11 @@ def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
             "task": Choice(**task.model_dump(mode="json")),
             "network": Choice(**network.model_dump(mode="json")),
             "method": Choice(**method.model_dump(mode="json")),
+            "data": data,
             "base": base.model_copy(update={"learning_rate": base.learning_rate or network.learning_rate}),
             "adaptation": adaptation.model_copy(
                 update={
-                    "learning_rate": adaptation.learning_rate or method.learning_rate,
+                    "learning_rate": adaptation.learning_rate or method.learning_rate * (_GENTLER if brought else 1),
                     "schedule": adaptation.schedule or task.schedule,
                 }
             ),

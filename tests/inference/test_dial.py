@@ -97,7 +97,7 @@ def test_an_edited_built_in_network_is_not_rebuilt_as_the_original(dial):
 
 
 @pytest.mark.parametrize("bypassed", [False, True])
-def test_a_map_is_refused_where_it_would_miss_weights_but_not_for_an_unused_layer(disturb, bypassed):
+def test_a_map_reaches_weights_that_are_used_without_calling_their_layer(disturb, bypassed):
     class Network(nn.Module):
         def __init__(self):
             super().__init__()
@@ -107,8 +107,6 @@ def test_a_map_is_refused_where_it_would_miss_weights_but_not_for_an_unused_laye
             return self.called(nn.functional.conv2d(x, self.other.weight) if bypassed else x)
 
     model, alpha = disturb(ftn.attach(Network(), ftn.FTN())), torch.full((2, 1, 8, 8), 0.5)
-    if bypassed:
-        with pytest.raises(ftn.UserError, match="without calling their layers"):
-            model(X, alpha=alpha)
-    else:
-        torch.testing.assert_close(model(X, alpha=alpha), model(X, alpha=0.5))
+    alpha[..., 4:] = 1
+    expected = torch.cat([model(X, alpha=0.5)[..., :4], model(X, alpha=1)[..., 4:]], dim=3)
+    torch.testing.assert_close(model(X, alpha=alpha), expected)

@@ -12,8 +12,9 @@ from torch.testing import assert_close
 import ftn_platform as ftn
 from ftn_platform.inference import run_tiled
 from ftn_platform.inference.statistics import Moments, SharedStatistics
+from ftn_platform.networks.network import MAX_REACH
 
-FOLDING = [ftn.FTN(), ftn.FTN(groups=4, depth=3), ftn.FTN(spatial=True), ftn.DNI(), ftn.AdaFM(kernel=1)]
+FOLDING = [ftn.FTN(), ftn.FTN(groups=4, depth=3), ftn.FTN(spatial=True), ftn.FullFTN(), ftn.DNI(), ftn.AdaFM(kernel=1)]
 OTHERS = [ftn.AdaFM(), ftn.CFSNet(), ftn.DynamicNet()]
 
 
@@ -38,19 +39,37 @@ NETWORKS = {
     "transform-net": lambda: ftn.build_network("transform-net", channels=4, blocks=1),
     "foreign": foreign,
 }
+PRETRAINED = "Compact DnCNN DRUNet ESRGAN HAT NAFNet PLKSR RCAN SAFMN SPAN SwiftSRGAN SwinIR Swin2SR MoSR"
 
 
-@pytest.fixture(params=NETWORKS)
-def network(request):
-    return NETWORKS[request.param]()
+def cases():
+    for name, method in itertools.product([*NETWORKS, *PRETRAINED.split()], FOLDING + OTHERS):
+        slow = name not in NETWORKS and method != ftn.FTN()
+        yield pytest.param((name, method), id=f"{name}-{method.label}", marks=[pytest.mark.service] * slow)
 
 
-@pytest.fixture(params=FOLDING + OTHERS, ids=lambda method: method.label)
-def model(request, network):
-    method = request.param
-    if isinstance(network, nn.Sequential) and hasattr(method, "layers"):
-        method = type(method)(layers=["0", "2"])
+@pytest.fixture(params=cases())
+def case(request):
+    return request.param
+
+
+@pytest.fixture
+def network(case, checkpoint):
+    name = case[0]
+    return NETWORKS[name]() if name in NETWORKS else ftn.build_network("pretrained", checkpoint=checkpoint(name))
+
+
+@pytest.fixture
+def model(case, network):
+    name, method = case
+    if isinstance(method, ftn.CFSNet | ftn.DynamicNet) and not hasattr(network, "stages"):
+        own = (name for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d) and "mean" not in name)
+        method = type(method)(layers={"foreign": ["0", "2"], "SPAN": ["model.conv_cat"]}.get(name, [next(own)]))
     return ftn.attach(network, method)
+
+
+def is_global(model):
+    return getattr(model.network, "architecture", None) and model.network.traits.reach == MAX_REACH
 
 
 @pytest.fixture
@@ -95,10 +114,13 @@ def test_a_constant_map_equals_the_number_in_values_and_gradients(model, x, dist
     disturb(model).double()
     outputs = [model(x.double(), alpha=alpha) for alpha in (0.25, torch.full((2, 1, 13, 16), 0.25))]
     assert_close(*outputs)
-    assert_close(*(torch.autograd.grad(y.square().mean(), list(model.adapter.parameters())) for y in outputs))
+    learned = list(model.adapter.parameters())
+    assert_close(*(torch.autograd.grad(y.square().mean(), learned, materialize_grads=True) for y in outputs))
 
 
 def test_a_map_gives_each_region_its_own_alpha(model, disturb):
+    if is_global(model):
+        pytest.skip("Every pixel affects every other.")
     disturb(model, 0.1)
     x, alpha = torch.rand(1, 3, 9, 201), torch.zeros(1, 1, 9, 201)
     alpha[..., 100:] = 1
@@ -111,6 +133,8 @@ def test_a_map_gives_each_region_its_own_alpha(model, disturb):
 
 @torch.no_grad()
 def test_tiles_add_up_to_the_whole_image(model, disturb):
+    if is_global(model):
+        pytest.skip("Every pixel affects every other.")
     disturb(model).double()
     x = torch.rand(1, 3, 7, 230, dtype=torch.float64)
     tiled = run_tiled(model.at(0.7), x, model.traits, tile=18 * model.traits.scale)

@@ -34,4 +34,4 @@ def test_an_installed_copy_runs_the_quickstart(source, tiny):
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     assert "/env/lib/" in run("env/bin/python", "-c", "import ftn_platform; print(ftn_platform.__file__)")
     models = json.loads(run("env/bin/ftn", "sweep", "quickstart", *tiny, "--json"))["models"]
-    assert sorted(model["variant"] for model in models) == ["ftn", "ftn-deeper", "ftn-g4", "ftn-spatial"]
+    assert sorted(model["variant"] for model in models) == ["ftn", "ftn-deeper", "ftn-full", "ftn-g4", "ftn-spatial"]

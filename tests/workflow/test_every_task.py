@@ -10,7 +10,6 @@ import ftn_platform as ftn
 from ftn_platform.config import load_pipeline, load_sweep
 from ftn_platform.methods import METHODS
 from ftn_platform.networks import NETWORKS
-from ftn_platform.tasks import TASKS
 from ftn_platform.workflow import resolve
 
 CHECKOUT = Path(__file__).parents[2]
@@ -38,8 +37,8 @@ def brief(request, tiny):
     return overrides
 
 
-@pytest.mark.parametrize("task", TASKS.entries)
-@pytest.mark.parametrize("method", METHODS.entries)
+@pytest.mark.parametrize("task", SHRINK)
+@pytest.mark.parametrize("method", list(METHODS.entries))
 def test_each_task_and_method_trains_saves_loads_and_applies(cli, brief, photos, task, method):
     schedule = "ends" if method in ("dni", "adafm") else "path"
     options = [f"method.name={method}", f"adaptation.schedule={schedule}", "--untracked", "--json"]
@@ -70,17 +69,18 @@ def test_specialists_stand_beside_the_dial_and_the_first_is_its_base(cli, tiny):
     assert [row["level"] for row in model["specialists"]["test"]] == [20, 50, 80]
     assert model["specialists"]["test"][0]["psnr"] == pytest.approx(model["test"]["levels"][0]["psnr"])
     assert [line.partition(":")[0] for line in answer.err.splitlines() if " steps on " in line] == [
-        *("base", "specialist 50", "specialist 80", "ftn")
+        *("base", "specialist 50", "specialist 80", "ftn-full")
     ]
     assert "| specialists |" in Path(answer.json["comparison"], "tables.md").read_text()
 
 
 @pytest.mark.parametrize("path", sorted(CHECKOUT.glob("*s/*.yaml")), ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_every_shipped_file_is_valid(vgg, path):
+def test_every_shipped_file_is_valid(vgg, checkpoint, photos, path):
     sweep = path.parent.name == "sweeps"
-    for pipeline in load_sweep(path.stem, {}).variants.values() if sweep else [load_pipeline(path.stem, {})]:
+    own = {"network.checkpoint": checkpoint("DnCNN"), "data.train": str(photos)} if path.stem == "pretrained" else {}
+    for pipeline in load_sweep(path.stem, {}).variants.values() if sweep else [load_pipeline(path.stem, own)]:
         # These two need the `iqa` extra and its weights.
         metrics = tuple(set(pipeline.evaluation.metrics) - {"niqe", "pi"})
         resolve(pipeline.model_copy(update={"evaluation": pipeline.evaluation.model_copy(update={"metrics": metrics})}))
-        network = NETWORKS.resolve(pipeline.network.model_dump() | {"blocks": 1}).build()
+        network = NETWORKS.resolve(pipeline.network.model_dump() | ({} if own else {"blocks": 1})).build()
         assert list(ftn.attach(network, METHODS.resolve(pipeline.method)).adapter.parameters())

@@ -7,7 +7,7 @@ from ftn_platform.cli.arguments.values import DATA, MODEL, Command, add_override
 
 def declare(command: Command) -> None:
     evaluate = command("evaluate", "Score a model over levels and α on any images.")
-    evaluate.add_argument("model", metavar="MODEL", help=MODEL)
+    evaluate.add_argument("model", metavar="MODEL", help=f"{MODEL}; or a pretrained checkpoint, as it is")
     evaluate.add_argument("data", metavar="DATA", help=f"clean images: {DATA}")
     evaluate.add_argument("--levels", type=_levels, help="such as 20,50,80 (default: the calibrated ones)")
     add_overrides(evaluate, "task.clip=false")
@@ -18,8 +18,20 @@ def declare(command: Command) -> None:
     apply.add_argument("-o", "--out", type=path, required=True, help="a folder, or an image file for one input file")
     strength = apply.add_mutually_exclusive_group(required=True)
     strength.add_argument("--alpha", type=_alpha, help="from 0 (the base) to 1")
-    strength.add_argument("--level", type=float, help="a level such as σ, at its calibrated α")
+    strength.add_argument("--level", type=_level, help="a level such as σ, or auto to estimate each image's")
     strength.add_argument("--alpha-map", type=path, metavar="IMAGE", help="α per pixel: black is 0 and white is 1")
+
+    export = command("export", "Write a model as a plain checkpoint or as ONNX.")
+    export.add_argument("model", metavar="MODEL", help=MODEL)
+    export.add_argument("out", metavar="OUT", type=path, help="a .safetensors, .pth or .onnx file")
+    strength = export.add_mutually_exclusive_group()
+    strength.add_argument("--alpha", type=_alpha, help="from 0 (the base) to 1; without it, ONNX takes α as an input")
+    strength.add_argument("--level", type=number, help="a level such as σ, at its calibrated α")
+    export.add_argument("--force", action="store_true", help="replace OUT if it exists")
+
+
+def _level(text: str) -> float | str:
+    return "auto" if text.lower() == "auto" else number(text)
 
 
 def _alpha(text: str) -> float:

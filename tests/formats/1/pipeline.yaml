@@ -1,4 +1,5 @@
 network: {channels: 2, blocks: 1}
+method: {name: ftn}
 data: {patch: 8, batch: 2}
 base: {steps: 3}
 adaptation: {steps: 3}

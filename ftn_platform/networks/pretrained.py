@@ -1,0 +1,179 @@
+"""Any checkpoint that spandrel recognises, as a base that needs no phase 1."""
+
+import hashlib
+import io
+import math
+import warnings
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import safetensors.torch
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import pad
+from upath import UPath
+
+from ftn_platform import storage
+from ftn_platform.errors import UserError
+from ftn_platform.networks.network import MAX_REACH, Architecture, Network, Traits
+from ftn_platform.networks.probe import fastest_layout, measure_reach, noise
+
+if TYPE_CHECKING:
+    from spandrel import ImageModelDescriptor
+
+MAX_CHECKPOINT_BYTES = 8_000_000_000
+
+# Tiles start at multiples of this, which suits the strides and attention windows of most networks.
+_ALIGNMENT = 16
+
+
+class Pretrained(Architecture):
+    learning_rate: ClassVar[float] = 1e-4
+
+    name: str = "pretrained"
+    checkpoint: str = Field(min_length=1)
+    """A `.pth`, `.pt`, `.ckpt` or `.safetensors` file or URL. Setting it chooses this network."""
+
+    @property
+    def traits(self) -> Traits:
+        return _traits(self, self._content())
+
+    def inputs(self) -> dict[str, Any]:
+        return {"name": self.name, "sha256": hashlib.sha256(self._content()).hexdigest()}
+
+    def stored(self, folder: UPath) -> "Pretrained":
+        """With its file copied below `folder`, where every worker finds it and nobody replaces it."""
+        copy = folder / self.inputs()["sha256"][:16] / storage.locate(self.checkpoint).name
+        if not storage.retrying(copy, copy.exists):
+            storage.write_atomically(copy, self._content())
+        return self.model_copy(update={"checkpoint": str(copy)})
+
+    def build(self) -> Network:
+        content = self._content()
+        try:
+            state = read_state(content)
+        except Exception:  # Each kind of damage has its own error.
+            raise UserError(
+                f"{self.checkpoint} is damaged, or holds more than weights, such as code, which is never run. "
+                "Save the network's state_dict() alone, as .pth or .safetensors."
+            ) from None
+        return self.build_for(state)
+
+    def build_for(self, state: Mapping[str, Tensor]) -> Network:
+        import spandrel  # Imports every architecture it has.
+
+        try:
+            state = spandrel.canonicalize_state_dict(dict(state))
+            with warnings.catch_warnings(action="ignore"):
+                descriptor = spandrel.MAIN_REGISTRY.load(dict(state))
+        except Exception:  # A loader that has taken it for its own can fail in any way.
+            raise UserError(
+                f"spandrel does not recognise {self.checkpoint}. Build the network in Python, and use ftn.attach."
+            ) from None
+        colours = descriptor.input_channels, descriptor.output_channels
+        if not isinstance(descriptor, spandrel.ImageModelDescriptor):
+            raise UserError(f"{self.checkpoint} is an inpainting network, and no task here gives it a mask.")
+        if colours not in ((1, 1), (3, 3)):
+            raise UserError(
+                f"{self.checkpoint} turns {colours[0]} channel(s) into {colours[1]}. "
+                "Give a network from grey to grey, or from RGB to RGB."
+            )
+        return PretrainedNetwork(self, descriptor, _original_keys(state, descriptor))
+
+    def _content(self) -> bytes:
+        path = storage.locate(self.checkpoint)
+        if not storage.retrying(path, path.is_file):
+            raise UserError(f"The checkpoint {self.checkpoint} does not exist. Give a .pth or .safetensors file.")
+        if storage.retrying(path, path.stat).st_size > MAX_CHECKPOINT_BYTES:
+            raise UserError(f"{self.checkpoint} is over the limit of {MAX_CHECKPOINT_BYTES // 10**9} GB.")
+        return storage.retrying(path, path.read_bytes)
+
+
+class PretrainedNetwork(Network):
+    """It takes any size, and pads as spandrel does. Its state has the keys of its checkpoint."""
+
+    def __init__(self, options: Pretrained, descriptor: "ImageModelDescriptor", keys: Mapping[str, str]) -> None:
+        super().__init__(options)
+        self.model = descriptor.model.requires_grad_(True)
+        self.keys = {f"model.{own}": keys.get(own, own) for own in self.model.state_dict()}
+        self._colours, self._scale = descriptor.input_channels, descriptor.scale
+        self._sizes = descriptor.size_requirements
+        self._call = descriptor._call_fn  # Calling the descriptor itself would turn gradients off.
+        self.register_state_dict_post_hook(_to_original_keys)
+        self.register_load_state_dict_pre_hook(_from_original_keys)
+        self.eval()
+        self._one_by_one = False
+        try:
+            with torch.no_grad():
+                self(noise(self, 2, self._colours, 16, 16))
+        except RuntimeError:  # spandrel promises only single images, and a few networks take no more.
+            self._one_by_one = True
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(
+            colours=self._colours,
+            scale=self._scale,
+            multiple=math.lcm(self._sizes.multiple_of, _ALIGNMENT),
+            reach=measure_reach(self, self._colours, MAX_REACH),
+            layout=fastest_layout(self, self._colours),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        height, width = x.shape[-2:]
+        if self._sizes.none:
+            return self._run(x.clone())  # Some networks overwrite their input.
+        padded = [
+            (torch.sym_max(side, self._sizes.minimum) + self._sizes.multiple_of - 1)
+            // self._sizes.multiple_of
+            * self._sizes.multiple_of
+            for side in (height, width)
+        ]
+        rows, columns = [torch.sym_max(*padded)] * 2 if self._sizes.square else padded
+        below, right = torch.sym_min(rows - height, height - 1), torch.sym_min(columns - width, width - 1)
+        x = pad(x, (0, right, 0, below), "reflect")
+        x = pad(x, (0, columns - width - right, 0, rows - height - below), "replicate")
+        return self._run(x)[..., : height * self._scale, : width * self._scale]
+
+    def _run(self, x: Tensor) -> Tensor:
+        if self._one_by_one:
+            return torch.cat([self._call(self.model, image) for image in x.split(1)])
+        return self._call(self.model, x)
+
+
+def read_state(content: bytes) -> dict[str, Tensor]:
+    """What a safetensors or PyTorch file holds, if that is only tensors and plain data."""
+    if content[8:9] == b"{":
+        return safetensors.torch.load(content)
+    return torch.load(io.BytesIO(content), "cpu", weights_only=True)
+
+
+@lru_cache(1)
+def _traits(options: Pretrained, content: bytes) -> Traits:
+    """A plan asks several times for each variant."""
+    return options.build().traits
+
+
+def _original_keys(state: Mapping[str, Tensor], descriptor: "ImageModelDescriptor") -> dict[str, str]:
+    """For the tensors that spandrel renamed, their names in `state`. Each is numbered, and loaded again."""
+    own = descriptor.model.state_dict()
+    if not (added := own.keys() - state.keys()) or not (lost := [key for key in state if key not in own]):
+        return {}
+    numbered = {key: torch.full(state[key].shape, float(index)) for index, key in enumerate(lost, 1)}
+    loaded = descriptor.architecture.load({**state, **numbered}).model.state_dict()
+    numbers = {key: int(loaded[key].flatten()[0]) for key in added}
+    return {key: lost[number - 1] for key, number in numbers.items() if number}
+
+
+def _to_original_keys(network: PretrainedNetwork, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    _rename(state, prefix, network.keys)
+
+
+def _from_original_keys(network: PretrainedNetwork, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    _rename(state, prefix, {original: own for own, original in network.keys.items()})
+
+
+def _rename(state: dict[str, Tensor], prefix: str, names: Mapping[str, str]) -> None:
+    state.update({prefix + new: state.pop(prefix + old) for old, new in names.items() if prefix + old in state})

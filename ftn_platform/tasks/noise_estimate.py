@@ -1,0 +1,47 @@
+"""Estimating σ from one noisy picture."""
+
+import warnings
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from ftn_platform.errors import UserError
+from ftn_platform.images import Picture, to_tensor
+
+_SMALLEST, _LARGEST = 16, 768
+_ROUNDS = 6
+
+
+def estimate_noise(picture: Picture) -> float:
+    """σ on the 0-255 scale, before the file clipped the noise, from the picture's centre.
+
+    scikit-image's wavelet estimate sees only what is left: about 65 of σ = 80. So this looks for the σ that, added to
+    a smooth guess at the clean picture and clipped, gives the same estimate and the same local means.
+    """
+    height, width, _ = picture.pixels.shape
+    if min(height, width) < _SMALLEST:
+        raise UserError(f"Estimating the noise takes {_SMALLEST}×{_SMALLEST} pixels. Give the level as a number.")
+    top, left = (max(side - _LARGEST, 0) // 2 for side in (height, width))
+    noisy = to_tensor(picture.pixels[top : top + _LARGEST, left : left + _LARGEST])
+    if not (seen := _wavelet_estimate(noisy)) > 0.5 / 255:
+        return 0.0
+    noise = torch.randn(noisy.shape, generator=torch.Generator().manual_seed(0))
+    sigma, clean, means = seen, _blurred(noisy), _blurred(noisy)
+    for _ in range(_ROUNDS):
+        simulated = (clean + sigma * noise).clamp(0, 1)
+        sigma *= seen / _wavelet_estimate(simulated)
+        clean = (clean + _blurred(means - _blurred(simulated))).clamp(0, 1)
+    return round(255 * min(sigma, 1), 1)
+
+
+def _wavelet_estimate(image: Tensor) -> float:
+    from skimage.restoration import estimate_sigma  # Imports much of SciPy.
+
+    with warnings.catch_warnings(action="ignore"):  # A flat picture has no coefficients to take a median of.
+        return float(np.nan_to_num(estimate_sigma(image[0].numpy(), average_sigmas=True, channel_axis=0)))
+
+
+def _blurred(image: Tensor) -> Tensor:
+    return avg_pool2d(image, 7, stride=1, padding=3, count_include_pad=False)

@@ -1,0 +1,55 @@
+"""`--level auto`"""
+
+import io
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import ftn_platform as ftn
+from ftn_platform.images import Picture
+from ftn_platform.tasks import DeJPEG, Denoise
+
+PHOTO = np.asarray(Image.open(files("skimage") / "data" / "astronaut.png"))[100:356, 150:406]
+
+
+def noisy(sigma, clean=PHOTO):
+    return np.rint(clean + np.random.default_rng(0).normal(0, sigma, clean.shape)).clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize("sigma", [15, 50, 80])
+@pytest.mark.parametrize("clean", [PHOTO, PHOTO // 3, PHOTO[..., :1]], ids=["colour", "dark", "grey"])
+def test_sigma_is_found_although_the_file_clipped_the_noise(sigma, clean):
+    assert Denoise().estimate_level(Picture(noisy(sigma, clean)), b"") == pytest.approx(sigma, rel=0.07)
+
+
+def test_a_flat_picture_has_no_noise():
+    assert Denoise().estimate_level(Picture(np.full((32, 32, 3), 255, np.uint8)), b"") == 0
+
+
+@given(quality=st.integers(3, 100), mode=st.sampled_from(["L", "RGB"]), progressive=st.booleans())
+def test_the_quality_is_read_from_the_tables(quality, mode, progressive):
+    Image.fromarray(PHOTO[:16, :16]).convert(mode).save(
+        file := io.BytesIO(), "JPEG", quality=quality, progressive=progressive
+    )
+    assert DeJPEG().estimate_level(Picture(PHOTO), file.getvalue()) == quality
+
+
+def test_a_png_records_no_quality():
+    with pytest.raises(ftn.UserError, match="Only a JPEG"):
+        DeJPEG().estimate_level(Picture(PHOTO), b"\x89PNG")
+
+
+def test_apply_gives_each_image_its_own_level_within_the_dials_range(cli, dial):
+    dial.save("dial")
+    Path("in").mkdir()
+    for sigma in (5, 60):
+        Image.fromarray(noisy(sigma)).save(f"in/{sigma}.png")
+    low, high = cli("apply", "dial", "in", "-o", "out", "--level", "auto", "--json").json["levels"].values()
+    assert (low, high) == (20, pytest.approx(60, abs=3))
+    cli("apply", "dial", "in/60.png", "-o", "given.png", "--level", high)
+    assert Path("given.png").read_bytes() == Path("out/60.png").read_bytes()
