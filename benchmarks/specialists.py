@@ -1,6 +1,6 @@
 """How far one dial is from a specialist at each level, on the quickstart's network.
 
-Everything starts from one base for each seed. Each rate was the best of three on the validation images.
+Everything starts from one base for each seed. Each rate was the best of two or three on the validation images.
 """
 
 import argparse

@@ -83,7 +83,7 @@ class Registry(Generic[N]):
     Other packages add theirs through the entry-point group `ftn_platform.SECTIONs`, and only the one named is imported.
     """
 
-    def __init__(self, section: str, kind: type, *entries: type[N]) -> None:
+    def __init__(self, section: str, kind: type[Any], *entries: type[N]) -> None:
         self.section, self._kind = section, kind
         self.entries = {entry.model_fields["name"].default: entry for entry in entries}
 

@@ -53,7 +53,7 @@ class Method(Named):
     def learning_rate(self) -> float:
         """The default for phase 2."""
 
-    def chosen(self, network: nn.Module, kinds: tuple[type, ...], least: int = 1) -> dict[str, nn.Module]:
+    def chosen(self, network: nn.Module, kinds: tuple[type[nn.Module], ...], least: int = 1) -> dict[str, nn.Module]:
         """The modules of these `kinds` that `layers` allows."""
         roots = matching(network, self.layers).values() if self.layers else [network]
         allowed = {module for root in roots for module in root.modules()}
@@ -74,7 +74,8 @@ class Method(Named):
 
 def matching(network: nn.Module, patterns: Sequence[str]) -> dict[str, nn.Module]:
     """The modules whose names match, in the order of the patterns. Each pattern must match some."""
-    modules, found = dict(network.named_modules()), {}
+    modules = dict(network.named_modules())
+    found: dict[str, nn.Module] = {}
     for pattern in patterns:
         if not (names := [name for name in modules if fnmatchcase(name, pattern)]):
             raise unknown("layer", pattern, filter(None, modules))

@@ -80,7 +80,7 @@ def measure_reach(network: nn.Module, colours: int, most: int) -> int:
     """How far to the right a change in a strip's first columns shows, with a margin, up to `most`."""
     x = noise(network, 1, colours, 16, 32 + most)
     changed = torch.cat([1 - x[..., :16], x[..., 16:]], dim=3)
-    probe = clone(network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    probe = clone(network).to(memory_format=torch.contiguous_format)
     moved = (probe(x) != probe(changed)).any(dim=(0, 1, 2))
     furthest = int(moved.cumsum(0).argmax()) * x.shape[3] // len(moved) - 15
     return min(max(furthest, 0) * 5 // 4 + 2, most)
@@ -92,7 +92,7 @@ def _outcome(
 ) -> tuple[int, ...] | str:
     """The shape of the output for two square images, or the error."""
     try:
-        probe = clone(network).to(memory_format=layout)  # type: ignore[call-overload]
+        probe = clone(network).to(memory_format=layout)
         return tuple(probe(noise(probe, 2, colours, side, side).to(memory_format=layout)).shape)
     except Exception as error:  # A network can object in any way.
         return repr(error)

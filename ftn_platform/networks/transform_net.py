@@ -73,6 +73,6 @@ class TransformNetwork(Network):
         height, width = x.shape[-2:]
         # Reflection needs two pixels at the smallest resolution.
         rows, columns = (torch.sym_max((side + _STRIDE - 1) // _STRIDE, 2) * _STRIDE for side in (height, width))
-        x = functional.pad(x, (0, columns - width, 0, rows - height), mode="replicate")
+        x = functional.pad(x, (0, columns - width, 0, rows - height), mode="replicate")  # type: ignore[arg-type]
         y = self.tail(self.enlarge(self.blocks(self.shrink(x))))
         return (0.5 + (y + self.skip(x) if self.skip else y))[..., :height, :width]
