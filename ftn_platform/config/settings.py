@@ -83,7 +83,7 @@ class Registry(Generic[N]):
     Other packages add theirs through the entry-point group `ftn_platform.SECTIONs`, and only the one named is imported.
     """
 
-    def __init__(self, section: str, kind: type[Any], *entries: type[N]) -> None:
+    def __init__(self, section: str, kind: type, *entries: type[N]) -> None:
         self.section, self._kind = section, kind
         self.entries = {entry.model_fields["name"].default: entry for entry in entries}
 
@@ -101,8 +101,6 @@ class Registry(Generic[N]):
             entry = points[name].load()
         except Exception as error:
             raise UserError(f"The plug-in {points[name].value} cannot be imported: {error!r}.") from error
-        if not (
-            isinstance(entry, type) and issubclass(entry, self._kind) and entry.model_fields["name"].default == name
-        ):
+        if self._kind not in getattr(entry, "__mro__", ()) or entry.model_fields["name"].default != name:
             raise UserError(f"{points[name].value} must be a subclass of {self._kind.__name__} with name = '{name}'.")
         return self.entries.setdefault(name, entry)
