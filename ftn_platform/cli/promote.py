@@ -82,10 +82,10 @@ def promote(
 def _verdict(version: Version, champion: Version | None, data: str | None, tolerance: float, force: bool) -> Verdict:
     candidate = load(version.address)
     rivals = [rival for rival in (version, champion) if rival]
-    named = other_images(data, {rival.address: rival.tags for rival in rivals}) if data else None
+    named = other_images(data, candidate.task, {rival.address: rival.tags for rival in rivals}) if data else None
     try:
         validation = Validation.from_tags(version.tags)
-        images = named or validation.open()
+        images = named or validation.open(candidate.task)
         log.info("Scoring %s on %d validation image(s)", " and ".join(rival.address for rival in rivals), len(images))
         return judge(candidate, load(champion.address) if champion else None, images, validation.crop, tolerance)
     except UserError as error:

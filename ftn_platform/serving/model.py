@@ -4,11 +4,10 @@ from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from ftn_platform import storage
 from ftn_platform.images import Picture
-from ftn_platform.inference import Dial, Processor, best_device, load_folder
+from ftn_platform.inference import Dial, Processor, load_folder, ready
 from ftn_platform.inference.saved import DESCRIPTION
 
 _KEPT_FOLDS = 4
@@ -18,7 +17,7 @@ class Model:
     """Nothing in it changes with a request: each α gets a processor of its own."""
 
     def __init__(self, dial: Dial, name: str, version: str) -> None:
-        self.dial = dial.to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.dial = ready(dial)
         self.name, self.version = name, version
         self._at = lru_cache(_KEPT_FOLDS)(partial(Processor, self.dial))
 

@@ -8,7 +8,7 @@ import torch
 from ftn_platform.data import ImageSet
 from ftn_platform.errors import JobError, UserError
 from ftn_platform.evaluation import AlphaSweep, Bench, Point, Report, evenly_spaced
-from ftn_platform.inference import Dial, best_device, run_tiled
+from ftn_platform.inference import Dial, best_device, ready, run_tiled
 
 _PROBED_ALPHAS = 11
 
@@ -72,10 +72,12 @@ def _finite_sweep(dial: Dial, images: ImageSet, crop: int) -> tuple[AlphaSweep, 
         return None
     if not all(weights.isfinite().all() for weights in dial.parameters()):
         return None
-    dial.to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    ready(dial)
     bench = Bench(dial.task.prepared(dial.traits), images, dial.traits, best_device(), crop=crop)
-    entry, content = next(iter(images))
-    probe = bench.degraded(bench.clean(entry, content), entry, dial.task.levels[1])
+    far = dial.task.levels[1]
+    if not (first := next((image for image in bench.images if bench.has(image[0], far)), None)):
+        raise UserError(f"These images have no pair at level {far:g}. Name others with --data.")
+    probe = bench.degraded(bench.clean(*first), first[0], far)
     try:
         # Scores are of clipped outputs, in which infinity passes for white.
         networks = map(dial.at, evenly_spaced(_PROBED_ALPHAS))

@@ -9,9 +9,11 @@ from upath import UPath
 
 from ftn_platform import storage
 from ftn_platform.config import Evaluation, Settings
-from ftn_platform.data import ImageSet, open_shards, shard_once
+from ftn_platform.data import ImageSet, open_shards, pair_up, shard_once
 from ftn_platform.data.copies import copies
+from ftn_platform.data.splits import first_few
 from ftn_platform.errors import UserError
+from ftn_platform.tasks import Task
 from ftn_platform.workflow.plan import Job
 
 FORMAT = 1
@@ -52,22 +54,23 @@ class Validation(Settings):
     def tags(self) -> dict[str, str]:
         return {TAG: json.dumps({"format": FORMAT, **self.model_dump(exclude_none=True)})}
 
-    def open(self) -> ImageSet:
+    def open(self, task: Task | None) -> ImageSet:
         """The very images that calibrated and ranked the version."""
         if self.shards is None:
             raise UserError(f"This version does not record its validation images. {_CURE}")
         if (images := _open(self.shards)) is None:
             raise UserError(f"This version's validation images, in {self.shards}, are out of reach. {_CURE}")
+        images = _paired(images, task, self.shards)
         if self.held_out:
             images = images.subset(entry for entry in images.entries if entry.digest in self.held_out)
         if images.fingerprint != self.fingerprint:
             raise UserError(f"The images in {self.shards} have changed since this version was validated. {_CURE}")
-        return images.subset(images.entries[: self.images])
+        return first_few(images, self.images)
 
 
-def other_images(location: str, tags: Mapping[str, Mapping[str, str]]) -> ImageSet:
+def other_images(location: str, task: Task | None, tags: Mapping[str, Mapping[str, str]]) -> ImageSet:
     """The images at `location`, unless a version was trained or tested on them. `tags` are by address."""
-    images = shard_once(location, storage.locate(storage.home()) / "shards")
+    images = _paired(shard_once(location, storage.locate(storage.home()) / "shards"), task, "--data")
     for address, own in tags.items():
         place = Validation.from_tags(own).test_shards
         tested = _open(place) if place else None
@@ -76,6 +79,10 @@ def other_images(location: str, tags: Mapping[str, Mapping[str, str]]) -> ImageS
         if images.fingerprint == own.get("ftn.data.train"):
             raise UserError(f"--data holds the training images of {address}. Give images that it has not seen.")
     return images
+
+
+def _paired(images: ImageSet, task: Task | None, label: str) -> ImageSet:
+    return pair_up(images, task.folders, task.enlargement, label) if task else images
 
 
 def _place(images: ImageSet) -> str:

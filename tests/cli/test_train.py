@@ -10,8 +10,9 @@ def test_the_commands_that_follow_the_table_work(cli, tiny, photos):
     answer = cli("train", "quickstart", *tiny, "name=my dial")
     assert "models:/my dial/1" in answer.out
     shutil.copy(photos / "test" / "0.png", "PHOTO.png")
-    apply, evaluate, ui = (shlex.split(line) for line in answer.out.partition("Next:\n")[2].splitlines())
-    assert (cli(*apply[1:]).status, cli(*evaluate[1:]).status, ui) == (0, 0, ["ftn", "ui"])
+    commands = [shlex.split(line)[1:] for line in answer.out.partition("Next:\n")[2].splitlines()]
+    assert [command[0] for command in commands] == ["apply", "evaluate", "report", "ui", "promote"]
+    assert [cli(*command).status for command in commands if command != ["ui"]] == [0] * 4
 
 
 def test_untracked_training_needs_neither_ray_nor_mlflow(python, tiny):

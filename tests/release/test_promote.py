@@ -5,11 +5,13 @@ import getpass
 import json
 import shutil
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import ftn_platform as ftn
 from ftn_platform.inference import Calibration
@@ -147,3 +149,16 @@ def test_training_again_does_not_undo_a_rollback(cli, client, tiny):
     cli("rollback", "study")
     assert cli(*command).json["promotion"]["outcome"] == "skipped"
     assert champion() == FIRST
+
+
+def test_a_dial_on_pairs_is_scored_on_its_held_out_pairs(cli, client, tiny, photos):
+    for folder, gain in {"clean": 1, "dim": 0.9, "dark": 0.7}.items():
+        Path("pairs", folder).mkdir(parents=True)
+        for photo in (photos / "train").iterdir():
+            Image.open(photo).point(lambda value, gain=gain: round(value * gain)).save(
+                Path("pairs", folder, photo.name)
+            )
+    pairs = "task.pairs=[{level: 1, degraded: dim, clean: clean}, {level: 2, degraded: dark, clean: clean}]"
+    data = ("data.train=pairs", "data.validation=null", "data.test=null")
+    outcome = cli("train", "quickstart", *tiny, "task.name=paired", pairs, *data, "promote=true", "--json").json
+    assert outcome["promotion"]["candidate"]["protocol"] == outcome["models"][0]["validation"]["protocol"]

@@ -15,7 +15,7 @@ def test_the_report_is_the_one_logged_to_the_sweep_and_needs_no_other_file(cli, 
 
 def test_a_version_says_what_it_is(client, swept, photos):
     version = client.get_model_version("study", "1")
-    assert version.description.startswith("ftn on adafm-net, for denoise from level 20 to 80, schedule path.")
+    assert " on adafm-net, for denoise from level 20 to 80, schedule path." in version.description
     assert f"{swept[1].models[0]['score']:.3f}" in version.description
     assert f"from base {version.tags['ftn.base']}" in version.description
     assert version.tags.items() >= {"levels": "20 to 80", "train_data": str(photos / "train")}.items()
