@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+DOCKER ?= docker
+TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+IMAGE = $(if $(REGISTRY),$(REGISTRY)/)ftn-$*:$(TAG)
 
-.PHONY: quickstart test test-services test-gpu lint pins
+.PHONY: quickstart test test-services test-gpu lint pins images
 
 quickstart: $(INSTALLED)
 	$(BIN)/ftn sweep quickstart
@@ -28,6 +31,13 @@ lint: $(INSTALLED)
 # Records the versions in .venv as the ones that CI and images use.
 pins:
 	$(BIN)/pip list --format=freeze --exclude ftn-platform --exclude pip > constraints.txt
+
+# Builds the images and, given REGISTRY=HOST/PATH, pushes them. PACKAGES=pyiqa adds to the training image.
+images: image-train image-serve image-mlflow
+
+image-%:
+	$(DOCKER) build --file k8s/Dockerfile --target $* --build-arg PACKAGES='$(PACKAGES)' --tag $(IMAGE) .
+	$(if $(REGISTRY),$(DOCKER) push $(IMAGE))
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

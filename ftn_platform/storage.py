@@ -7,7 +7,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,10 +15,13 @@ from filelock import FileLock
 from upath import UPath
 
 from ftn_platform.errors import UserError
+from ftn_platform.outages import Outage, is_full_disk
 
 RETRY_SECONDS: tuple[float, ...] = (1, 2, 4, 8, 15, 30)
 
 T = TypeVar("T")
+
+_patient_disks: list[Outage] = []
 
 
 def home() -> Path:
@@ -88,6 +91,42 @@ def retrying(location: str | UPath, action: Callable[[], T]) -> T:
         return action()
 
 
+@contextmanager
+def patience(*places: UPath) -> Iterator[None]:
+    """Inside, all threads wait for room on a full disk and, if one of `places` is on S3, for S3 to answer.
+
+    It is for long work, at addresses that have answered before. Elsewhere, silence is more often a mistake.
+    """
+    with ExitStack() as stack:
+        _patient_disks.append(Outage("The disk is full"))
+        stack.callback(_patient_disks.pop)
+        if len(_patient_disks) == 1 and any(place.protocol in ("s3", "s3a") for place in places):
+            stack.enter_context(_patient_s3())
+        yield
+
+
+@contextmanager
+def _patient_s3() -> Iterator[None]:
+    """s3fs has a loop around every request, so this covers listing and moving as well as reading and writing."""
+    import s3fs
+    from botocore.exceptions import ClientError
+    from botocore.exceptions import ConnectionError as Unreachable
+
+    outage, usual = Outage("S3 does not answer"), s3fs.S3FileSystem.retries
+
+    def tries_again(error: Exception) -> bool:
+        failing = isinstance(error, ClientError) and error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500
+        return (failing or isinstance(error, Unreachable)) and outage.is_bearable()
+
+    s3fs.set_custom_error_handler(tries_again)
+    s3fs.S3FileSystem.retries = 300  # Most are 15 seconds apart.
+    try:
+        yield
+    finally:
+        s3fs.set_custom_error_handler(lambda error: False)
+        s3fs.S3FileSystem.retries = usual
+
+
 def write_atomically(path: UPath, content: bytes) -> None:
     """After this call or a crash in it, `path` holds either all of `content` or what it held before."""
     if path.protocol in ("http", "https"):
@@ -95,7 +134,14 @@ def write_atomically(path: UPath, content: bytes) -> None:
     if not is_local(path):
         # An object appears only when its upload is complete.
         retrying(path, lambda: path.fs.pipe_file(path.path, content))
-        return
+    elif _patient_disks:
+        _patient_disks[0].outlast(lambda: write_to_disk(path, content), is_full_disk)
+    else:
+        write_to_disk(path, content)
+
+
+def write_to_disk(path: UPath, content: bytes) -> None:
+    """As `write_atomically`, for a local path and in one attempt."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = Path(str(path.parent), f".{uuid.uuid4().hex}.partial")
     try:
@@ -108,8 +154,12 @@ def write_atomically(path: UPath, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def document(version: int, content: dict[str, Any]) -> bytes:
+    return json.dumps({"format": version, **content}, indent=1).encode()
+
+
 def write_document(path: UPath, version: int, content: dict[str, Any]) -> None:
-    write_atomically(path, json.dumps({"format": version, **content}, indent=1).encode())
+    write_atomically(path, document(version, content))
 
 
 def read_document(path: UPath, version: int) -> dict[str, Any]:
@@ -133,9 +183,9 @@ def check_format(path: UPath, found: object, version: int) -> None:
         raise UserError(f"{path} has format {found}, and this release reads {version}. Upgrade ftn-platform.")
 
 
-def lock(path: UPath) -> AbstractContextManager[object]:
+def lock(path: UPath, timeout: float = -1) -> AbstractContextManager[object]:
     """Makes processes that share a disk take turns at `path`. Object stores have no locks, so the workspace does."""
-    return FileLock(f"{path if is_local(path) else home() / 'locks' / fingerprint(str(path))}.lock")
+    return FileLock(f"{path if is_local(path) else home() / 'locks' / fingerprint(str(path))}.lock", timeout)
 
 
 def fingerprint(content: object) -> str:

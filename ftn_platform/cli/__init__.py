@@ -2,6 +2,7 @@
 
 import json
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -20,7 +21,7 @@ class _Stderr(logging.Handler):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns 0, or 1 if some of the work failed, 2 for a mistake in the input and 130 after Ctrl-C."""
+    """Returns 0, or 1 if some work failed, 2 for a mistake in the input, 130 after Ctrl-C and 143 after SIGTERM."""
     arguments = parse(sys.argv[1:] if argv is None else argv)
     log = logging.getLogger("ftn_platform")
     log.handlers, log.propagate = [_Stderr()], False
@@ -33,9 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UserError, JobError, OSError) as error:
         log.error("ftn: %s", error)
         return 2 if isinstance(error, UserError | PermissionError | NotADirectoryError | FileExistsError) else 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         log.error("ftn: interrupted.")
-        return 130
+        return 128 + (signal.SIGTERM if signal.SIGTERM in interrupt.args else signal.SIGINT)
     if reply is None:
         return 0
     if arguments.json:

@@ -44,4 +44,4 @@ class Cache:
                 room -= file.stat().st_size
                 if room < 0:
                     Path(file).unlink()
-            storage.write_atomically(storage.locate(self.folder / key), content)
+            storage.write_to_disk(storage.locate(self.folder / key), content)

@@ -25,11 +25,8 @@ class Allocation:
 
 def allocate(resources: Resources, nodes: Nodes, jobs: int) -> Allocation:
     """What one of `jobs` jobs gets: as many run at once as can, and then they share the spare cores."""
-    gpus = resources.gpus_per_worker
-    if gpus is None:
-        gpus = float(any(node.get("GPU") for node in nodes))
-    least = Allocation(resources.workers, resources.cpus_per_worker or 1, gpus)
-    at_once = min(concurrency(least, nodes), jobs)
+    least = _least(resources, nodes)
+    gpus, at_once = least.gpus, min(concurrency(least, nodes), jobs)
     if not at_once:
         cpus, have = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
         raise UserError(
@@ -40,6 +37,18 @@ def allocate(resources: Resources, nodes: Nodes, jobs: int) -> Allocation:
     most = _MAX_CPUS_PER_GPU_WORKER if gpus else int(max(node.get("CPU", 0) for node in nodes))
     options = (Allocation(least.workers, cpus, gpus) for cpus in range(resources.cpus_per_worker or most, 0, -1))
     return next(option for option in options if concurrency(option, nodes) >= at_once)
+
+
+def jobs_at_once(resources: Resources, nodes: Nodes) -> int:
+    """The most such jobs that the cluster can run."""
+    return concurrency(_least(resources, nodes), nodes)
+
+
+def _least(resources: Resources, nodes: Nodes) -> Allocation:
+    gpus = resources.gpus_per_worker
+    if gpus is None:
+        gpus = float(any(node.get("GPU") for node in nodes))
+    return Allocation(resources.workers, resources.cpus_per_worker or 1, gpus)
 
 
 def concurrency(allocation: Allocation, nodes: Nodes) -> int:

@@ -9,11 +9,11 @@ from tempfile import TemporaryDirectory
 import mlflow.pyfunc
 import numpy as np
 from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
 from upath import UPath
 
+from ftn_platform.tracking.failures import ignoring
 from ftn_platform.version import PACKAGE
 
 # What loading and calling a model imports. A version carries this package's code itself.
@@ -48,14 +48,26 @@ def register(
     tags: Mapping[str, str],
 ) -> str:
     """The address of the version of `name` with this `key`, made from `folder` if there is none yet."""
-    try:
+    with ignoring("RESOURCE_ALREADY_EXISTS"):
         client.create_registered_model(name)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
-    for known in client.search_model_versions(f"tags.`ftn.key` = '{key}'"):
-        if known.name == name:
-            return f"models:/{name}/{known.version}"
+    if not _numbers(client, name, key):
+        source = _upload(client, run, folder)
+        client.create_model_version(name, source, run, {**tags, "ftn.key": key}, description=description)
+    # Another machine, or a request that was repeated after its answer got lost, may have made one too.
+    first, *twins = _numbers(client, name, key)
+    for twin in twins:
+        with ignoring("RESOURCE_DOES_NOT_EXIST"):
+            client.delete_model_version(name, str(twin))
+    return f"models:/{name}/{first}"
+
+
+def _numbers(client: MlflowClient, name: str, key: str) -> list[int]:
+    versions = client.search_model_versions(f"tags.`ftn.key` = '{key}'")
+    return sorted(int(known.version) for known in versions if known.name == name)
+
+
+def _upload(client: MlflowClient, run: str, folder: UPath) -> str:
+    """Packages the saved model among the run's artifacts, and returns its address there."""
     warnings.filterwarnings("ignore", ".*An input example was not provided")
     with TemporaryDirectory() as scratch:
         dial, packaged = Path(scratch, "dial"), Path(scratch, "model")
@@ -70,6 +82,4 @@ def register(
             pip_requirements=[f"{package}=={version(package).partition('+')[0]}" for package in _REQUIREMENTS],
         )
         client.log_artifacts(run, str(packaged), "model")
-    source = f"{client.get_run(run).info.artifact_uri}/model"
-    created = client.create_model_version(name, source, run, {**tags, "ftn.key": key}, description=description)
-    return f"models:/{name}/{created.version}"
+    return f"{client.get_run(run).info.artifact_uri}/model"

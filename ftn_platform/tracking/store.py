@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
 from mlflow import MlflowClient
@@ -11,6 +11,7 @@ from mlflow.exceptions import MlflowException
 
 from ftn_platform import storage
 from ftn_platform.errors import UserError
+from ftn_platform.tracking.failures import ignoring
 
 _ADDRESS_COLUMNS = (
     ("experiments", "artifact_location"),
@@ -18,6 +19,9 @@ _ADDRESS_COLUMNS = (
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 )
+
+# MLflow's own default keeps a command silent for four minutes when the server is down.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
 
 
 def _database() -> Path:
@@ -56,6 +60,23 @@ def connect(create: bool = False) -> MlflowClient:
         client.search_registered_models(max_results=1)
         _follow_a_move()
     return client
+
+
+def open_experiment(client: MlflowClient, name: str) -> str:
+    """The id of the experiment, made if need be."""
+    if not (experiment := client.get_experiment_by_name(name)):
+        kind = {"mlflow.experimentKind": "custom_model_development"}  # Opens the UI on runs, not traces.
+        with ignoring("RESOURCE_ALREADY_EXISTS"):
+            client.create_experiment(name, None if is_server() else artifacts_uri(), kind)
+        experiment = client.get_experiment_by_name(name)
+    if not experiment or experiment.lifecycle_stage != "active":
+        raise UserError(f"The experiment '{name}' was deleted. Restore it, or pass name=NAME.")
+    return experiment.experiment_id
+
+
+def taking_turns(what: str) -> AbstractContextManager[object]:
+    """Makes the processes of this workspace look `what` up and create it one after the other."""
+    return storage.lock(storage.locate(storage.home() / "locks" / storage.fingerprint(what)))
 
 
 def _follow_a_move() -> None:

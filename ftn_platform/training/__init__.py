@@ -1,7 +1,9 @@
 """The one training loop, for every task, method and phase."""
 
 from ftn_platform.training.checkpoints import Checkpoints
+from ftn_platform.training.interruptions import stopping_on_sigterm
 from ftn_platform.training.loop import Checkpointed, Progress, Resumed, TrainingEvent, train
+from ftn_platform.training.saver import request_checkpoint
 from ftn_platform.training.workers import Workers, check_gpus, has_compiler
 
 __all__ = [
@@ -13,5 +15,7 @@ __all__ = [
     "Workers",
     "check_gpus",
     "has_compiler",
+    "request_checkpoint",
+    "stopping_on_sigterm",
     "train",
 ]

@@ -17,7 +17,10 @@ from ftn_platform.networks import traits
 from ftn_platform.tasks import Task
 from ftn_platform.training.batches import batches
 from ftn_platform.training.checkpoints import Checkpoints
+from ftn_platform.training.incidentals import incidentals, restore_incidentals
+from ftn_platform.training.interruptions import deferring_signals
 from ftn_platform.training.learner import Learner
+from ftn_platform.training.saver import Saver
 from ftn_platform.training.schedules import learning_rate_share
 from ftn_platform.training.workers import Workers
 
@@ -34,6 +37,7 @@ class Progress:
 @dataclass(frozen=True)
 class Checkpointed:
     path: UPath
+    step: int
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ def train(
 
     Every worker calls this with equal arguments, and ends with the same averaged weights in `model`, on
     its device. Only the main worker reports and writes checkpoints; the newest one is resumed.
+    With `checkpoints`, Ctrl-C and SIGTERM take effect once the step that they fell in is stored.
     """
     adapting = isinstance(model, Dial)
     phase = pipeline.adaptation if adapting else pipeline.base
@@ -66,20 +71,32 @@ def train(
     learner = Learner(
         model, needs, task.criterion(task.levels if adapting else task.levels[:1]), pipeline, phase, workers
     )
-    first = 0
-    if checkpoints and (saved := checkpoints.latest()):
-        first, state = saved
-        learner.restore(state)
-        if workers.is_main:
-            report(Resumed(first))
+    first = _resume(checkpoints, learner, model, workers) if checkpoints else 0
+    if first and workers.is_main:
+        report(Resumed(first))
 
     log_every = min(max(phase.steps // 100, 1), 500)
     validations = pipeline.training.validations
     validation_steps = {math.ceil(phase.steps * (index + 1) / validations) for index in range(validations)}
     losses: list[dict[str, Tensor]] = []
-    reported = checkpointed = time.monotonic()
+    reported = time.monotonic()
 
-    with batches(task, images, pipeline, needs.colours, adapting, workers) as draw:
+    def snapshot() -> dict[str, Tensor] | None:
+        # Raising for a diverged state would leave the other workers waiting. They all see the next loss.
+        state = learner.state()
+        return state | incidentals(model, workers.device) if _is_finite(state) else None
+
+    saver = Saver(
+        checkpoints if workers.is_main else None,
+        pipeline.training.checkpoint_seconds,
+        snapshot,
+        lambda path, step: report(Checkpointed(path, step)),
+    )
+    with (
+        batches(task, images, pipeline, needs.colours, adapting, workers) as draw,
+        deferring_signals(checkpoints is not None) as signals,
+        saver,
+    ):
         for step in range(first, phase.steps):
             losses.append(learner.step(step, *draw(step)))
 
@@ -88,6 +105,8 @@ def train(
                 metrics = _mean_losses(losses, workers, done)
                 metrics["learning_rate"] = learner.peak_rate * learning_rate_share(phase, step)
                 losses.clear()
+                if anywhere := workers.largest(max(signals, default=0)):
+                    signals.append(anywhere)
             if done in validation_steps:
                 with learner.averaged():
                     metrics |= validate()
@@ -97,16 +116,26 @@ def train(
             if metrics or now - reported >= _PROGRESS_SECONDS:
                 report(Progress(done, metrics))
                 reported = now
-            if checkpoints and (now - checkpointed >= pipeline.training.checkpoint_seconds or done == phase.steps):
-                # Raising here would leave the other workers waiting. They all see the next loss.
-                if _is_finite(state := learner.state()):
-                    report(Checkpointed(checkpoints.save(done, state)))
-                checkpointed = time.monotonic()
+            if signals or done == phase.steps:
+                saver.save_now(done)
+                break
+            saver.save_if_due(done)
     if not _is_finite(learner.state()):
         raise _diverged(phase.steps)
     learner.adopt_average()
     model.eval()
     workers.accelerator.free_memory()
+
+
+def _resume(checkpoints: Checkpoints, learner: Learner, model: nn.Module, workers: Workers) -> int:
+    """Returns the number of steps already done."""
+    step, state = checkpoints.latest() or (0, {})
+    if len(set(workers.map(lambda _: step, range(workers.count)))) > 1:
+        raise JobError(f"The workers see different files in {checkpoints.folder}. Set `storage` to a shared place.")
+    if state:
+        learner.restore(state)
+        restore_incidentals(state, model, workers.device)
+    return step
 
 
 def _mean_losses(losses: list[dict[str, Tensor]], workers: Workers, step: int) -> dict[str, float]:

@@ -66,6 +66,10 @@ class Workers:
         """The main worker's `value`. All workers must call it."""
         return broadcast_object_list([value])[0]
 
+    def largest(self, value: int) -> int:
+        """The largest of the workers' values. All workers must call it."""
+        return value if self.count == 1 else int(self.accelerator.gather(torch.tensor(value, device=self.device)).max())
+
     def disband(self) -> None:
         """All workers must call it. One that left while others still talked to it would abort them."""
         self.accelerator.free_memory()

@@ -22,6 +22,13 @@ class Failed:
     reason: str
 
 
-Event = Started | TrainingEvent | Finished | Failed
+@dataclass(frozen=True)
+class Warned:
+    """Trouble that the job goes on from, in a process whose log the user does not see."""
+
+    text: str
+
+
+Event = Started | TrainingEvent | Warned | Finished | Failed
 Emit = Callable[[str, Event], None]
 """Takes a job's key and its event."""

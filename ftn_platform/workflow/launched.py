@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ftn_platform.training import Workers
+from ftn_platform.training import Workers, stopping_on_sigterm
 from ftn_platform.workflow.events import Emit
 from ftn_platform.workflow.plan import Job, Plan
 from ftn_platform.workflow.sweep import Execute
@@ -19,7 +19,8 @@ def leading(workers: Workers) -> Iterator[Execute]:
             workers.broadcast(job.key)
             run_job(job, workers, emit)
 
-    yield execute
+    with stopping_on_sigterm():
+        yield execute
     workers.broadcast("")
     workers.disband()
 

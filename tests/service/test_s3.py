@@ -1,11 +1,8 @@
 """Shards, checkpoints and models on a real S3 server: seaweedfs, on loopback."""
 
-import json
+import os
 import shutil
-import socket
-import subprocess
-import uuid
-from contextlib import ExitStack, contextmanager
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,62 +12,11 @@ from PIL import Image
 
 import ftn_platform as ftn
 from ftn_platform import storage
+from ftn_platform.metrics.weights import Weights, share_weights, shared_folder
+
+from .processes import Process
 
 pytestmark = pytest.mark.service
-
-KEY, SECRET = "tester", "a-secret-for-tests"
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
-
-
-@contextmanager
-def seaweedfs(folder):
-    """Yields the endpoint, which may not answer yet."""
-    identity = {"name": KEY, "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    names = [f"{part}.{port}" for part in ("master", "volume", "filer", "s3") for port in ("port", "port.grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    command = [
-        *("weed", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
-        *("-s3", "-s3.config=s3.json", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0"),
-        *("-master.volumeSizeLimitMB=64", "-volume.max=200", "-volume.minFreeSpace=0"),
-        *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
-        *(f"-{name}={port}" for name, port in ports.items()),
-    ]
-    with (folder / "log").open("w") as log, subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as server:
-        try:
-            yield f"http://127.0.0.1:{ports['s3.port']}"
-        finally:
-            server.kill()
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    assert shutil.which("weed"), "Put seaweedfs on the PATH, as .ci/run does."
-    folder = tmp_path_factory.mktemp("seaweedfs")
-    with seaweedfs(folder) as endpoint, pytest.MonkeyPatch.context() as patch:
-        for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
-            patch.delenv(name, raising=False)
-        settings = {
-            "AWS_ENDPOINT_URL": endpoint,
-            "AWS_ENDPOINT_URL_S3": endpoint,
-            "AWS_ACCESS_KEY_ID": KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-            "AWS_EC2_METADATA_DISABLED": "true",
-        }
-        for name, value in settings.items():
-            patch.setenv(name, value)
-        root = storage.locate("s3://ftn")
-        storage.retrying(root, lambda: root.fs.mkdir("ftn"))
-        yield root
-
-
-@pytest.fixture
-def bucket(s3):
-    return s3 / uuid.uuid4().hex
 
 
 def upload(folder, target):
@@ -140,3 +86,52 @@ def test_a_wrong_secret_and_a_missing_bucket_get_a_message(python, cli, photos, 
     assert "credentials" in answer.err
     assert "wrong-secret" not in answer.err
     assert "does not exist" in cli("shards", "s3://no-such-bucket/set", "out").err
+
+
+def test_weights_reach_a_machine_with_no_internet_through_the_bucket(bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr("ftn_platform.metrics.weights._used", set())
+    published = Weights("tiny.safetensors", "no/repository", "no file")
+    Path(published.name).write_bytes(b"weights")
+    monkeypatch.setenv("FTN_WEIGHTS", str(tmp_path))
+    published.path()
+    share_weights(bucket)
+
+    monkeypatch.setenv("HOME", str(tmp_path / "pod"))
+    monkeypatch.setenv("FTN_WEIGHTS", str(shared_folder(bucket)))
+    assert published.path().is_relative_to(tmp_path / "pod")
+    assert published.path().read_bytes() == b"weights"
+
+
+CLAIMING = """
+import sys, time
+from pathlib import Path
+from ftn_platform import storage
+from ftn_platform.metrics.weights import Weights, share_weights, shared_folder
+
+from .processes import Process
+from ftn_platform.workflow import claims
+claims.log.setLevel("INFO"), claims.log.addHandler(claims.logging.StreamHandler())
+claims.PULSE_SECONDS = float(sys.argv[2])
+with claims.claim([storage.locate(sys.argv[1])]):
+    print("claimed", file=sys.stderr)
+    while not Path("release").exists():
+        time.sleep(0.1)
+"""
+
+
+def test_machines_that_share_only_a_bucket_take_turns_and_outlive_a_dead_holder(bucket):
+    def machine(name, pulse):
+        return Process([sys.executable, "-c", CLAIMING, bucket / "job", pulse], name, os.environ | {"FTN_HOME": "."})
+
+    with machine("first", 0.2) as first:
+        first.says("claimed")
+        with machine("second", 2) as second:
+            second.says("Waiting for another sweep")
+            assert "claimed" not in second.err
+            Path("first/release").touch()
+            first.ends()
+            second.says("claimed")
+    Path("third").mkdir()
+    Path("third/release").touch()
+    with machine("third", 0.2) as third:
+        assert "Waiting for another sweep" in third.ends().err

@@ -1,0 +1,1 @@
+"""Kubernetes: a sweep as a KubeRay RayJob."""

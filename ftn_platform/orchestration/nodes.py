@@ -1,0 +1,69 @@
+"""Joining a cluster, and looking at its nodes, which come and go."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from ray._private.state import state
+
+from ftn_platform.config import Resources
+from ftn_platform.errors import UserError
+from ftn_platform.orchestration.capacity import Allocation, Nodes, allocate
+
+ON_HEAD = {"node:__internal_head__": 0.001}
+"""The resources of an actor that only coordinates, and must outlive pre-empted nodes."""
+
+_WAIT_SECONDS = 600
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def joining() -> Iterator[float]:
+    """Joins the cluster in `RAY_ADDRESS`, or starts one here. Yields how long missing nodes are worth waiting for."""
+    address = os.environ.get("RAY_ADDRESS")
+    given = os.environ.get("FTN_NODE_WAIT_SECONDS") or str(_WAIT_SECONDS)
+    if not given.isdecimal():
+        raise UserError(f"FTN_NODE_WAIT_SECONDS is '{given}'. Set it to a whole number, such as {_WAIT_SECONDS}.")
+    embedded: dict[str, Any] = {} if address else {"include_dashboard": False, "object_store_memory": 2**29}
+    log.info("Joining the Ray cluster" if address else "Starting Ray")
+    try:
+        ray.init(address or "local", logging_level=logging.CRITICAL, log_to_driver=False, **embedded)
+    except ConnectionError:
+        raise UserError(f"No Ray cluster answers at RAY_ADDRESS={address}. Start it, or unset that.") from None
+    try:
+        yield int(given) if address else 0
+    finally:
+        ray.shutdown()
+
+
+def draining_nodes() -> set[str]:
+    """Those with a pre-emption notice. A node gives itself one on SIGTERM.
+
+    Ray Train's public call for this is a barrier among a job's workers, which would slow every step.
+    """
+    return set(state.get_draining_nodes())
+
+
+def present_nodes() -> Nodes:
+    leaving = draining_nodes()
+    return [node["Resources"] for node in ray.nodes() if node["Alive"] and node["NodeID"] not in leaving]
+
+
+def await_room(resources: Resources, jobs: int, seconds: float, warn: Callable[[str], None]) -> Allocation:
+    """What one of `jobs` jobs gets, once the cluster is large enough for one."""
+    deadline, warned = time.monotonic() + seconds, False
+    while True:
+        try:
+            return allocate(resources, present_nodes(), jobs)
+        except UserError as error:
+            if time.monotonic() >= deadline:
+                raise
+            if not warned:
+                warn(f"Waiting up to {seconds:g} s for more nodes. {error}")
+            warned = True
+        time.sleep(1)

@@ -1,0 +1,54 @@
+"""Ctrl-C and SIGTERM. Both end in a `KeyboardInterrupt`, whose argument is the signal."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+# A launcher passes on a signal that its workers may have had already.
+_ECHO_SECONDS = 1
+
+
+def stopping_on_sigterm() -> AbstractContextManager[None]:
+    """Inside, SIGTERM unwinds the stack as Ctrl-C does."""
+
+    def stop(number: int) -> None:
+        raise KeyboardInterrupt(number)
+
+    return _handling(stop, signal.SIGTERM)
+
+
+@contextmanager
+def deferring_signals(wanted: bool) -> Iterator[list[int]]:
+    """Collects signals, and raises for them at the end. One that the user repeats is raised at once."""
+    received: list[int] = []
+    first = 0.0
+
+    def note(number: int) -> None:
+        nonlocal first
+        first = first or time.monotonic()
+        if time.monotonic() - first > _ECHO_SECONDS:
+            raise KeyboardInterrupt(number)
+        received.append(number)
+
+    try:
+        with _handling(note, *((signal.SIGINT, signal.SIGTERM) if wanted else ())):
+            yield received
+    except RuntimeError:
+        if not received:  # Otherwise the main worker has left, and that is how the others learn of it.
+            raise
+    if received:
+        raise KeyboardInterrupt(received[0])
+
+
+@contextmanager
+def _handling(handler: Callable[[int], None], *numbers: int) -> Iterator[None]:
+    """Python lets only the main thread handle signals. Elsewhere, as under Ray, this does nothing."""
+    ours = numbers if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, lambda number, frame: handler(number)) for number in ours}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier or signal.SIG_DFL)

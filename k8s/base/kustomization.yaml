@@ -1,0 +1,24 @@
+# MLflow, a sweep and a model service. Apply an overlay, after making the secrets that docs/operations.md lists.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: ftn
+resources:
+  - namespace.yaml
+  - network.yaml
+  - postgres.yaml
+  - mlflow.yaml
+  - rayjob.yaml
+  - rayservice.yaml
+configMapGenerator:
+  # The environment of every pod that runs our images. Jobs from `ftn submit` find it by this exact name.
+  - name: ftn
+    options: {disableNameSuffixHash: true}
+    literals:
+      - MLFLOW_TRACKING_URI=http://mlflow:5000
+      - MLFLOW_ARTIFACTS_DESTINATION=s3://ftn/mlflow
+      - MLFLOW_DISABLE_TELEMETRY=true
+      - AWS_DEFAULT_REGION=us-east-1
+      - RAY_USAGE_STATS_ENABLED=0
+      - FTN_NODE_WAIT_SECONDS=3600
+  - name: mlflow-auth
+    files: [mlflow-auth.ini]

@@ -1,0 +1,14 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: ftn
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+    pod-security.kubernetes.io/warn: restricted
+---
+# It has no rights in Kubernetes. Bind a cloud role to it to reach the bucket without the secret `s3`.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: ftn
+automountServiceAccountToken: false
