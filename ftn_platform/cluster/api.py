@@ -3,9 +3,11 @@
 import itertools
 import json
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from kubernetes import client, config
 from kubernetes.client.exceptions import ApiException
@@ -29,10 +31,12 @@ class RayJobs:
     def __init__(self, context: str | None, namespace: str) -> None:
         logging.getLogger("urllib3").setLevel(logging.ERROR)  # It warns of each attempt to connect.
         try:
-            connection = config.new_client_from_config(context=context)
+            connection = config.new_client_from_config(os.environ.get("KUBECONFIG"), context)
         except config.ConfigException as error:
             raise UserError(f"Your kubeconfig cannot be used: {error} Set KUBECONFIG or --context.") from None
-        self._core, self._custom = client.CoreV1Api(connection), client.CustomObjectsApi(connection)
+        # The client's own types make every field optional.
+        self._core: Any = client.CoreV1Api(connection)
+        self._custom: Any = client.CustomObjectsApi(connection)
         self._namespace = namespace
         self._kind = {"group": "ray.io", "version": "v1", "plural": "rayjobs", "namespace": namespace}
 
@@ -106,8 +110,8 @@ class RayJobs:
             raise UserError("The Kubernetes API server does not answer. Check with: kubectl cluster-info") from None
         except ApiException as error:
             try:
-                reason = json.loads(error.body)["message"]
-            except (TypeError, ValueError, KeyError):
+                reason = json.loads(error.body or "")["message"]
+            except (ValueError, KeyError):
                 reason = "it knows no RayJobs, so install the KubeRay operator" if error.status == 404 else error.reason
             cure = " Apply an overlay from k8s/, or pass --namespace." if reason.startswith("namespaces") else ""
             raise UserError(f"Kubernetes refused: {reason}.{cure}") from None

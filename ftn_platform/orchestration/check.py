@@ -82,7 +82,7 @@ def _on_worker(allocation: Allocation, root: UPath, folder: UPath, needed: list[
         storage.write_atomically(folder / str(workers.rank), (folder / "driver").read_bytes())
         return "read the driver's file, and wrote one"
 
-    checks = {
+    checks: dict[str, Callable[[], str]] = {
         "device": partial(_computing, workers),
         "collective": partial(_summing, workers),
         "storage": sharing,

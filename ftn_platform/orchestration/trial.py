@@ -20,6 +20,9 @@ from ftn_platform.orchestration.capacity import Allocation
 from ftn_platform.orchestration.mailbox import Handle
 from ftn_platform.orchestration.nodes import await_room
 
+# Ray's own retries would wait forever for a node that is gone. mypy sees the classes of Train's first version.
+_NO_RETRIES = train.FailureConfig(controller_failure_limit=0, max_preemption_failures=0)  # type: ignore[call-arg]
+
 
 @dataclass(frozen=True)
 class Work:
@@ -74,11 +77,10 @@ def run_workers(function: Callable[[], Any], allocation: Allocation, scratch: st
         run_config=train.RunConfig(
             name=uuid.uuid4().hex,  # Under a name it knows, Ray would resume its own state.
             storage_path=scratch,
-            # Ray's retries would wait forever for a node that is gone.
-            failure_config=train.FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
+            failure_config=_NO_RETRIES,
         ),
     )
-    return trainer.fit().return_value
+    return trainer.fit().return_value  # type: ignore[attr-defined]
 
 
 def _work(job: bytes, allocation: Allocation, mailbox: Handle) -> None:

@@ -46,7 +46,7 @@ def claim(folders: Collection[UPath]) -> Iterator[None]:
 def _claim_objects(folders: list[UPath]) -> Iterator[None]:
     claims = folders[0].parent / "claims"
     owner = {"workspace": storage.fingerprint([socket.gethostname(), str(storage.home())]), "pulse": uuid.uuid4().hex}
-    pulse, done, taken = claims / f"pulse-{owner['pulse']}", threading.Event(), []
+    pulse, done, taken = claims / f"pulse-{owner['pulse']}", threading.Event(), list[UPath]()
 
     def beat() -> None:
         while not done.wait(PULSE_SECONDS):

@@ -43,6 +43,8 @@ spec:
           env:
             - {name: MLFLOW_AUTH_CONFIG_PATH, value: /etc/mlflow/mlflow-auth.ini}
             - {name: MLFLOW_SERVER_ENABLE_JOB_EXECUTION, value: "false"}
+            # Whoever comes through a port-forward counts as local, and could have its assistant run commands here.
+            - {name: MLFLOW_ENABLE_ASSISTANT_SANDBOX, value: "true"}
             - name: MLFLOW_AUTH_ADMIN_PASSWORD
               valueFrom:
                 secretKeyRef: {name: mlflow-admin, key: password}

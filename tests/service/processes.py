@@ -23,6 +23,7 @@ def free_port():
     for port in _ports:
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
+    raise AssertionError("no port is free")
 
 
 def answers(url, **options):

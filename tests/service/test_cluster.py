@@ -6,6 +6,7 @@ The cluster is a head without CPUs and two worker nodes. Each has a home and a w
 import json
 import shlex
 import signal
+import sys
 import tempfile
 import time
 from contextlib import ExitStack, suppress
@@ -28,6 +29,13 @@ pytestmark = pytest.mark.service
 
 OUTAGE_SECONDS = 30
 TOKEN = "secret-of-the-cluster"
+# The `ray` command. Where a cluster may have several nodes, it would put the machine's address for the loopback one.
+RAY_ON_LOOPBACK = """
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+ray_constants.ENABLE_RAY_CLUSTER, services.node_ip_address_from_perspective = True, lambda *_: "127.0.0.1"
+main()
+"""
 
 
 class Cluster:
@@ -77,7 +85,15 @@ class Cluster:
         self._started += 1
         options = [*options, *(f"--{name}={value}" for name, value in group["rayStartParams"].items())]
         options += ["--node-ip-address=127.0.0.1", "--min-worker-port=0", "--max-worker-port=0"]
-        command = ["ray", "start", "--block", f"--dashboard-agent-listen-port={free_port()}", *options]
+        command = [
+            sys.executable,
+            "-c",
+            RAY_ON_LOOPBACK,
+            "start",
+            "--block",
+            f"--dashboard-agent-listen-port={free_port()}",
+            *options,
+        ]
         folder = self._folder / f"node-{self._started}"
         node = self._pods.start(group["template"], folder, command, PYTHONUNBUFFERED="1", **self._environment)
         self._stack.enter_context(node).until(lambda: "Ray runtime started" in node.out + node.err)

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import ftn_platform as ftn
-from ftn_platform.tracking import tracking_uri
+from ftn_platform.tracking import MlflowTracker, tracking_uri
 
 
 @pytest.fixture(scope="module")
@@ -114,3 +114,18 @@ def test_mlflows_old_file_store_is_refused_with_the_cure(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "./mlruns")
     with pytest.raises(ftn.UserError, match="sqlite:///"):
         ftn.load("models:/quickstart/1")
+
+
+def test_a_twin_of_a_version_is_removed(client, outcome):
+    first = client.get_model_version("quickstart", "1")
+    client.create_model_version("quickstart", first.source, first.run_id, first.tags)
+    address = MlflowTracker("quickstart").register(first.run_id, first.tags["ftn.key"], None, "", {})
+    assert address == "models:/quickstart/1"
+    assert [int(version.version) for version in client.search_model_versions()] == [1]
+
+
+def test_a_server_that_is_down_at_the_start_gets_a_message_without_the_password(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://me:hunter2@127.0.0.1:1")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with pytest.raises(ftn.UserError, match=r"MLflow at http://127\.0\.0\.1:1 does not answer"):
+        MlflowTracker("quickstart")

@@ -1,10 +1,12 @@
+import threading
+
 import pytest
 from mlflow import MlflowClient
 
 from ftn_platform.config import Sweep
 from ftn_platform.tracking import MlflowTracker, tracking_uri
 from ftn_platform.training import Progress, Workers
-from ftn_platform.workflow import Started, Untracked, leading, make_plan, run_sweep
+from ftn_platform.workflow import Finished, Started, Untracked, leading, make_plan, run_sweep
 from ftn_platform.workflow.comparison import rank
 
 
@@ -58,3 +60,29 @@ def test_the_ranking_follows_the_validation_path_and_puts_collapsed_dials_last(p
         validation, test, collapsed = scores[job.name]
         job.finish({"validation": {"score": validation, "collapsed": collapsed}, "test": {"score": test}})
     assert [job.name for job in rank(plan.adaptations)] == ["c", "a", "b"]
+
+
+def test_all_jobs_train_while_the_tracker_is_away_and_it_then_catches_up(pipeline):
+    back, logged = threading.Event(), []
+
+    class Away(Untracked):
+        def log(self, run, steps):
+            assert back.wait(100)
+            logged.extend(step for step, row in steps.items() if "loss" in row)
+
+    def watch(job, event):
+        if job.base and isinstance(event, Finished):
+            back.set()
+
+    assert len(sweep({"one": pipeline()}, Away(), watch).models) == 1
+    assert logged == [*range(1, 31), *range(1, 21)]
+
+
+def test_a_record_that_the_tracker_refuses_fails_the_sweep_but_costs_no_training(pipeline):
+    class Refusing(Untracked):
+        def log(self, run, steps):
+            raise PermissionError("refused")
+
+    with pytest.raises(PermissionError):
+        sweep({"one": pipeline()}, Refusing())
+    assert all(job.done for job in make_plan(Sweep("study", {"one": pipeline()})).jobs)

@@ -1,0 +1,209 @@
+"""The overlays and `ftn submit` against a real API server with KubeRay's definitions. No operator runs."""
+
+import gzip
+import json
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from ftn_platform.config import load_sweep
+
+from .pods import OVERLAYS, objects, render, templates
+from .processes import Process, free_port
+
+pytestmark = pytest.mark.service
+
+BUCKET = "storage=s3://bucket/sweeps"
+
+
+def kubectl(*arguments, given=None, check=True):
+    text = given if isinstance(given, str | None) else json.dumps(given)
+    done = subprocess.run(["kubectl", "-n", "ftn", *arguments], input=text, capture_output=True, text=True, timeout=300)
+    assert not (check and done.returncode), done.stderr
+    return done
+
+
+def rayjob(name):
+    return json.loads(kubectl("get", "rayjob", name, "-o", "json").stdout)
+
+
+def set_state(name, state, message=""):
+    """As the operator would."""
+    status = {"status": {"jobDeploymentStatus": state, "message": message}}
+    kubectl("patch", "rayjob", name, "--subresource=status", "--type=merge", "-p", json.dumps(status))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def api_server(tmp_path_factory, reference_data):
+    folder = tmp_path_factory.mktemp("kubernetes")
+    store, peers, port = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port()
+    subprocess.run(["openssl", "genrsa", "-out", folder / "key.pem", "2048"], check=True, capture_output=True)
+    (folder / "tokens.csv").write_text("of-the-admin,admin,1,system:masters\nof-a-guest,guest,2\n")
+    (folder / "kubeconfig").write_text(
+        json.dumps(
+            {
+                "clusters": [
+                    {
+                        "name": name,
+                        "cluster": {
+                            "server": f"https://127.0.0.1:{at}",
+                            "certificate-authority": str(folder / "apiserver.crt"),
+                        },
+                    }
+                    for name, at in (("up", port), ("down", 1))
+                ],
+                "users": [
+                    {"name": "admin", "user": {"token": "of-the-admin"}},
+                    {"name": "guest", "user": {"token": "of-a-guest"}},
+                ],
+                "contexts": [
+                    {"name": f"{user}-{cluster}", "context": {"cluster": cluster, "user": user}}
+                    for user, cluster in (("admin", "up"), ("guest", "up"), ("admin", "down"))
+                ],
+                "current-context": "admin-up",
+            }
+        )
+    )
+    etcd = ["etcd", f"--listen-client-urls={store}", f"--advertise-client-urls={store}", f"--listen-peer-urls={peers}"]
+    command = [
+        *("kube-apiserver", f"--etcd-servers={store}", f"--secure-port={port}", f"--cert-dir={folder}"),
+        *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"),
+        *(
+            f"--token-auth-file={folder}/tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://ftn.invalid",
+        ),
+        *(f"--service-account-{kind}-file={folder}/key.pem" for kind in ("key", "signing-key")),
+        *("--service-cluster-ip-range=10.96.0.0/24", "--disable-admission-plugins=ServiceAccount"),
+    ]
+    with (
+        Process(
+            [
+                *etcd,
+                f"--initial-advertise-peer-urls={peers}",
+                f"--initial-cluster=default={peers}",
+                "--unsafe-no-fsync",
+            ],
+            folder / "etcd",
+        ),
+        Process(command, folder / "server") as server,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("KUBECONFIG", str(folder / "kubeconfig"))
+        patch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("KUBECACHEDIR", str(folder / "cache"))
+        server.until(lambda: kubectl("get", "--raw=/readyz", check=False).returncode == 0, 1)
+        for definition in (reference_data / "kuberay-crds").glob("*.gz"):
+            kubectl("create", "-f", "-", given=gzip.decompress(definition.read_bytes()).decode())
+        server.until(lambda: kubectl("get", "rayjobs,rayservices", check=False).returncode == 0, 1)
+        kubectl("apply", "--validate=strict", "-k", OVERLAYS / "cpu")
+        yield
+
+
+def as_pod(template, name="pod"):
+    """A StatefulSet's pods get volumes for its claims."""
+    spec = template["spec"]
+    mounted = {mount["name"] for mount in spec["containers"][0].get("volumeMounts", ())}
+    volumes = {name: {"name": name, "persistentVolumeClaim": {"claimName": name}} for name in mounted}
+    volumes |= {volume["name"]: volume for volume in spec.get("volumes", ())}
+    metadata = template["metadata"] | {"name": name}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec | {"volumes": list(volumes.values())}}
+
+
+def assert_restricted(manifest):
+    """The namespace enforces that level on pods, but does not look inside KubeRay's objects."""
+    pods = [as_pod(template, f"pod-{index}") for index, template in enumerate(templates(manifest))]
+    everything = {"apiVersion": "v1", "kind": "List", "items": pods}
+    answer = kubectl("create", "--dry-run=server", "--validate=strict", "-f", "-", given=everything)
+    assert (answer.stdout.count("created"), answer.stderr) == (len(pods), "")
+    assert all(pod["spec"]["containers"][0]["resources"]["limits"].keys() >= {"cpu", "memory"} for pod in pods)
+    return len(pods)
+
+
+@pytest.mark.parametrize("overlay", sorted(path.name for path in OVERLAYS.iterdir()))
+def test_every_overlay_is_accepted_and_its_pods_are_restricted(overlay):
+    text = render(overlay)
+    kubectl("create", "namespace", overlay)  # Some fields cannot change, so each overlay gets its own.
+    moved = text.replace("namespace: ftn\n", f"namespace: {overlay}\n")
+    kubectl("-n", overlay, "apply", "--validate=strict", "--warnings-as-errors", "-f", "-", given=moved)
+    assert assert_restricted(list(objects(text).values())) >= 7
+    assert "Secret" not in {kind for kind, _ in objects(text)}
+
+
+def test_this_server_does_refuse_a_misspelt_field_and_a_pod_that_may_run_as_root():
+    job = objects(render("gpu"))["RayJob", "quickstart"]
+    pod = as_pod(next(templates(job)))
+    del pod["spec"]["securityContext"]["runAsNonRoot"]
+    assert "restricted" in kubectl("create", "-f", "-", given=pod, check=False).stderr
+    job["spec"]["backofLimit"] = 1
+    assert "backofLimit" in kubectl("create", "--validate=strict", "-f", "-", given=job, check=False).stderr
+
+
+def test_what_the_user_wrote_stays_text(cli, python):
+    text = "a \"b\" 'c' $(touch x) `touch x` $HOME; touch x"
+    Path("study.yaml").write_text(json.dumps({"pipeline": "quickstart", "variants": {text: {}, "no": {"seed": 1}}}))
+    overrides = ["name=my dial + 2", f"storage=s3://bucket/{text}", f"data.train=s3://bucket/{text}"]
+    options = [
+        "--image=registry.example.com/ftn-train:1",
+        "--node-selector=spot=true",
+        "--toleration=spot",
+        "--queue=ftn",
+    ]
+    created = python("-m", "ftn_platform", "submit", "study.yaml", *overrides, *options, "--json").json
+    job = rayjob(created["name"])
+    assert assert_restricted(job) == 3
+
+    annotations = job["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["metadata"].pop("annotations")
+    assert "touch" not in json.dumps(job["spec"])
+    for name in ("sweep", "pipeline"):
+        Path(f"{name}.yaml").write_text(annotations[f"ftn-platform/{name}"])
+    sweep = load_sweep("sweep.yaml", {})
+    assert (sweep.name, list(sweep.variants)) == ("my dial + 2", [text, "no"])
+    assert sweep.variants[text].storage == sweep.variants[text].data.train == f"s3://bucket/{text}"
+
+    printed = cli("submit", "study.yaml", *overrides, "--check", "--dry-run").out
+    stored = json.loads(kubectl("create", "--validate=strict", "-o", "json", "-f", "-", given=printed).stdout)
+    assert stored["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["metadata"]["annotations"] == annotations
+    assert cli("submit", "study.yaml", *overrides, f"name={text}").status == 2  # It cannot name a registered model.
+    assert not Path("x").exists()
+
+
+def test_the_same_command_joins_a_running_job_and_follows_the_next_to_its_end():
+    command = ["ftn", "submit", "quickstart", BUCKET]
+    first = Process(command, "first").ends()
+    status, _, cancel = (shlex.split(line)[1:] for line in first.out.splitlines())
+    name = status[-1]
+    assert name in subprocess.run(status, capture_output=True, text=True, check=True).stdout
+
+    with Process([*command, "--follow"], "second") as second:
+        second.says(f"under way as {name}")
+        for state in ("Running", "Retrying"):
+            set_state(name, state)
+            second.says(f"{name}: {state}")
+        set_state(name, "Failed", "out of retries")
+        assert "out of retries" in second.ends(1).err
+
+    with Process([*command, "--follow", "--json"], "third") as third:
+        third.says(f"Created {name}-2")
+        set_state(f"{name}-2", "Complete")
+        assert json.loads(third.ends().out)["state"] == "Complete"
+    subprocess.run(cancel, check=True)
+    assert kubectl("get", "rayjob", name, check=False).returncode
+
+
+@pytest.mark.parametrize(
+    ("option", "cure"),
+    [
+        ("--namespace=none", "Apply an overlay"),
+        ("--context=guest-up", "forbidden"),
+        ("--context=admin-down", "cluster-info"),
+    ],
+)
+def test_a_cluster_that_refuses_gets_a_message(cli, monkeypatch, option, cure):
+    monkeypatch.setattr("ftn_platform.metrics.weights._used", set())  # Those of earlier tests.
+    answer = cli("submit", "quickstart", BUCKET, "--image=any", option)
+    assert (answer.status, len(answer.err.splitlines())) == (2, 1)
+    assert cure in answer.err

@@ -1,0 +1,80 @@
+import os
+import signal
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.testing import assert_close
+
+from ftn_platform import storage
+from ftn_platform.tasks import Denoise
+from ftn_platform.training import Checkpoints, Progress, Workers, request_checkpoint, train
+
+
+@pytest.fixture
+def run(pipeline, photos, shard):
+    """Trains a network that has running statistics and draws random numbers, calling `at[step]` on the way."""
+
+    def run(*overrides, checkpoints=None, at=None):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.Dropout(), nn.Conv2d(4, 3, 1))
+
+        def report(event):
+            if isinstance(event, Progress) and event.step in (at or {}):
+                at[event.step]()
+
+        train(model, Denoise(), shard(photos / "train"), pipeline(*overrides), Workers(0), dict, report, checkpoints)
+        return model.state_dict()
+
+    return run
+
+
+@given(st.floats(0, 1, exclude_max=True), st.integers(0, 7))
+def test_no_flipped_bit_gets_into_training(tmp_path_factory, place, bit):
+    checkpoints = Checkpoints(storage.locate(tmp_path_factory.mktemp("checkpoints")))
+    states = {step: {"weights/w": torch.full((40,), float(step))} for step in (1, 2)}
+    checkpoints.save(1, states[1])
+    content = bytearray((newest := checkpoints.save(2, states[2])).read_bytes())
+    content[int(place * len(content))] ^= 1 << bit
+    newest.write_bytes(content)
+    step, state = checkpoints.latest()
+    assert_close(state["weights/w"], states[step]["weights/w"], rtol=0, atol=0)
+
+
+def test_what_a_killed_writer_left_is_pruned():
+    Path("checkpoints").mkdir()
+    Path("checkpoints/.0123.partial").touch()
+    saved = Checkpoints(storage.locate("checkpoints")).save(1, {})
+    assert [path.name for path in Path("checkpoints").iterdir()] == [saved.name]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stores_its_step_with_the_random_state_and_statistics(run, number):
+    checkpoints, before = Checkpoints(storage.locate("checkpoints")), signal.getsignal(number)
+    with pytest.raises(KeyboardInterrupt):
+        run(checkpoints=checkpoints, at={7: lambda: os.kill(os.getpid(), number)})
+    assert (checkpoints.latest()[0], signal.getsignal(number)) == (7, before)
+    assert_close(run(checkpoints=checkpoints), run(), rtol=0, atol=0)
+
+
+def test_a_requested_checkpoint_is_written_and_training_goes_on(run):
+    run(checkpoints=Checkpoints(storage.locate("checkpoints")), at={7: request_checkpoint})
+    assert sorted(int(path.stem[5:]) for path in Path("checkpoints").iterdir()) == [7, 30]
+
+
+def test_training_goes_on_while_a_write_is_stalled(run, monkeypatch):
+    monkeypatch.setattr("ftn_platform.training.saver._STALL_SECONDS", 0)
+    back, steps = threading.Event(), []
+
+    class Stalling(Checkpoints):
+        def save(self, step, state):
+            assert back.wait(100)
+            steps.append(step)
+            return super().save(step, state)
+
+    run("training.checkpoint_seconds=0", checkpoints=Stalling(storage.locate("checkpoints")), at={30: back.set})
+    assert steps == [1, 30]
