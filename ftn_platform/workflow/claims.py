@@ -59,18 +59,20 @@ def _claim_objects(folders: list[UPath]) -> Iterator[None]:
 
     beating = threading.Thread(target=beat, daemon=True)
     beating.start()
+    dead: set[str] = set()
     try:
         for folder in folders:
-            with storage.reaching(folder):
-                _take(claims / f"{folder.name}.json", owner, folder)
             taken.append(claims / f"{folder.name}.json")
+            with storage.reaching(folder):
+                _take(taken[-1], owner, folder, dead)
         yield
     finally:
         done.set()
         beating.join(PULSE_SECONDS)  # A claim that is left behind expires.
 
 
-def _take(path: UPath, owner: dict[str, str], folder: UPath) -> None:
+def _take(path: UPath, owner: dict[str, str], folder: UPath, dead: set[str]) -> None:
+    """`dead` gathers the pulses that have stopped, so that each is waited for once."""
     seen, missed = None, 0
     while (holder := _owner(path)) != owner:
         if holder is None:
@@ -80,12 +82,14 @@ def _take(path: UPath, owner: dict[str, str], folder: UPath) -> None:
         pulse = path.parent / f"pulse-{holder['pulse']}"
         # A holder in this workspace would still have the file lock that we hold.
         if holder["workspace"] == owner["workspace"] or missed >= _MISSED_PULSES:
+            dead.add(holder["pulse"])
+        if holder["pulse"] in dead:
             path.unlink(missing_ok=True)
             pulse.unlink(missing_ok=True)
             missed = 0
             continue
         if seen is None:
-            _say_waiting(folder)
+            _say_waiting(folder, " If it has died, this takes a minute.")
         before, seen = seen, (holder, _read(pulse))
         missed = missed + 1 if seen == before else 0
         time.sleep(PULSE_SECONDS)
@@ -102,5 +106,5 @@ def _read(path: UPath) -> bytes | None:
     return None
 
 
-def _say_waiting(folder: UPath) -> None:
-    log.info("Waiting for another sweep, which is training %s", folder)
+def _say_waiting(folder: UPath, outlook: str = "") -> None:
+    log.info("Waiting for another sweep, which is training %s.%s", folder, outlook)

@@ -8,11 +8,11 @@ import uuid
 from pathlib import Path
 
 import pytest
-import requests
+import s3fs
 
 from ftn_platform import storage
 
-from .pods import SECRETS, Pods
+from .pods import SECRETS, Pods, manual
 from .processes import Link, Process, answers, free_port
 
 
@@ -49,8 +49,7 @@ def s3_link(pods, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def s3(s3_link):
-    root = storage.locate("s3://ftn")
-    root.fs.clear_instance_cache()  # An earlier module's client would go to that module's server.
+    s3fs.S3FileSystem.clear_instance_cache()  # An earlier module's client would go to that module's server.
     root = storage.locate("s3://ftn")
     storage.write_atomically(root / "first", b"This server makes a bucket when it is first written to.")
     return root
@@ -111,10 +110,10 @@ def mlflow_server(pods, postgres, s3, tmp_path_factory):
     server = MlflowServer(pods, postgres, tmp_path_factory.mktemp("mlflow"))
     try:
         server.start()
-        for name in ("sweeps", "service"):
-            user = {"username": name, **SECRETS[f"mlflow-{name}"]}
-            admin = ("admin", SECRETS["mlflow-admin"]["password"])
-            requests.post(f"{server.url}/api/2.0/mlflow/users/create", json=user, auth=admin).raise_for_status()
+        commands = manual("users/create").partition("\n")[2].replace("http://localhost:5000", server.url)
+        passwords = {name.replace("-", "_"): keys["password"] for name, keys in SECRETS.items() if "password" in keys}
+        reveal = 'reveal() { printenv "${1/-/_}"; }'
+        subprocess.run(["bash", "-ec", f"{reveal}\n{commands}"], env={"PATH": os.defpath, **passwords}, check=True)
         yield server
     finally:
         server.process.kill()

@@ -28,6 +28,12 @@ def render(overlay):
     ).stdout
 
 
+def manual(word):
+    """The block of shell commands in the operations page that holds `word`."""
+    page = (OVERLAYS.parents[1] / "docs" / "operations.md").read_text("utf-8")
+    return next(block for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) if word in block)
+
+
 def objects(text):
     return {(each["kind"], each["metadata"]["name"]): each for each in YAML(typ="safe").load_all(text)}
 

@@ -3,14 +3,17 @@
 import gzip
 import json
 import shlex
+import ssl
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
 from ftn_platform.config import load_sweep
 
-from .pods import OVERLAYS, objects, render, templates
+from .pods import OVERLAYS, SECRETS, manual, objects, render, templates
 from .processes import Process, free_port
 
 pytestmark = pytest.mark.service
@@ -99,8 +102,46 @@ def api_server(tmp_path_factory, reference_data):
         for definition in (reference_data / "kuberay-crds").glob("*.gz"):
             kubectl("create", "-f", "-", given=gzip.decompress(definition.read_bytes()).decode())
         server.until(lambda: kubectl("get", "rayjobs,rayservices", check=False).returncode == 0, 1)
+        subprocess.run(["bash", "-ec", manual("create secret")], cwd=OVERLAYS.parents[1], check=True)
         kubectl("apply", "--validate=strict", "-k", OVERLAYS / "cpu")
-        yield
+        yield folder
+
+
+@pytest.fixture
+def start_submitter(api_server):
+    """Makes a job's submitter pod, on a node whose kubelet is a web server that gives the lines of `log`."""
+    log = []
+
+    class Kubelet(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.writelines(f"2030-01-01T00:00:00.{at:09d}Z {line}\n".encode() for at, line in enumerate(log))
+
+    def start(job):
+        pod = as_pod(rayjob(job)["spec"]["submitterPodTemplate"], job)
+        pod["metadata"]["labels"]["batch.kubernetes.io/job-name"] = job
+        pod["spec"]["nodeName"] = "node"
+        kubectl("create", "-f", "-", given=pod)
+        return log
+
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(api_server / "apiserver.crt", api_server / "apiserver.key")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Kubelet) as kubelet:
+        kubelet.socket = tls.wrap_socket(kubelet.socket, server_side=True)
+        status = {
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet.server_port}},
+        }
+        kubectl(
+            "create",
+            "-f",
+            "-",
+            given={"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node"}, "status": status},
+        )
+        threading.Thread(target=kubelet.serve_forever, daemon=True).start()
+        yield start
+        kubelet.shutdown()
 
 
 def as_pod(template, name="pod"):
@@ -131,6 +172,17 @@ def test_every_overlay_is_accepted_and_its_pods_are_restricted(overlay):
     kubectl("-n", overlay, "apply", "--validate=strict", "--warnings-as-errors", "-f", "-", given=moved)
     assert assert_restricted(list(objects(text).values())) >= 7
     assert "Secret" not in {kind for kind, _ in objects(text)}
+
+
+def test_the_manual_makes_every_secret_that_a_pod_needs(pods):
+    made = json.loads(kubectl("get", "secrets", "-o", "json").stdout)["items"]
+    assert {each["metadata"]["name"]: each["data"].keys() for each in made} == {
+        name: keys.keys() for name, keys in SECRETS.items()
+    }
+    given = {
+        value for template in templates(list(pods.objects.values())) for value in pods.environment(template).values()
+    }
+    assert given >= {value for keys in SECRETS.values() for value in keys.values()}
 
 
 def test_this_server_does_refuse_a_misspelt_field_and_a_pod_that_may_run_as_root():
@@ -171,7 +223,7 @@ def test_what_the_user_wrote_stays_text(cli, python):
     assert not Path("x").exists()
 
 
-def test_the_same_command_joins_a_running_job_and_follows_the_next_to_its_end():
+def test_the_same_command_joins_a_running_job_and_follows_the_next_to_its_end(start_submitter):
     command = ["ftn", "submit", "quickstart", BUCKET]
     first = Process(command, "first").ends()
     status, _, cancel = (shlex.split(line)[1:] for line in first.out.splitlines())
@@ -180,11 +232,15 @@ def test_the_same_command_joins_a_running_job_and_follows_the_next_to_its_end():
 
     with Process([*command, "--follow"], "second") as second:
         second.says(f"under way as {name}")
+        log = start_submitter(name)
         for state in ("Running", "Retrying"):
             set_state(name, state)
+            log.append(f"base: 100% {state} α")
             second.says(f"{name}: {state}")
+            second.says(log[-1])
         set_state(name, "Failed", "out of retries")
         assert "out of retries" in second.ends(1).err
+        assert [line for line in second.err.splitlines() if "base:" in line] == log
 
     with Process([*command, "--follow", "--json"], "third") as third:
         third.says(f"Created {name}-2")

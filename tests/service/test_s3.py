@@ -112,7 +112,7 @@ from .processes import Process
 from ftn_platform.workflow import claims
 claims.log.setLevel("INFO"), claims.log.addHandler(claims.logging.StreamHandler())
 claims.PULSE_SECONDS = float(sys.argv[2])
-with claims.claim([storage.locate(sys.argv[1])]):
+with claims.claim([storage.locate(sys.argv[1]) / job for job in "ab"]):
     print("claimed", file=sys.stderr)
     while not Path("release").exists():
         time.sleep(0.1)
@@ -121,7 +121,7 @@ with claims.claim([storage.locate(sys.argv[1])]):
 
 def test_machines_that_share_only_a_bucket_take_turns_and_outlive_a_dead_holder(bucket):
     def machine(name, pulse):
-        return Process([sys.executable, "-c", CLAIMING, bucket / "job", pulse], name, os.environ | {"FTN_HOME": "."})
+        return Process([sys.executable, "-c", CLAIMING, bucket, pulse], name, os.environ | {"FTN_HOME": "."})
 
     with machine("first", 0.2) as first:
         first.says("claimed")
@@ -134,4 +134,4 @@ def test_machines_that_share_only_a_bucket_take_turns_and_outlive_a_dead_holder(
     Path("third").mkdir()
     Path("third/release").touch()
     with machine("third", 0.2) as third:
-        assert "Waiting for another sweep" in third.ends().err
+        assert third.ends().err.count("Waiting for another sweep") == 1
