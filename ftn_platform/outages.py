@@ -40,7 +40,7 @@ class Outage:
             return False
         if now - self._told > _REMINDER_SECONDS:
             self._told = now
-            minutes = math.ceil((self._first + PATIENCE_SECONDS - now) / 60)
+            minutes = math.ceil((PATIENCE_SECONDS - (now - self._first)) / 60)
             log.warning("%s. Trying again for up to %d minutes.", self._trouble, minutes)
         return True
 

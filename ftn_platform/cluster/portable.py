@@ -36,16 +36,14 @@ def as_files(sweep: Sweep) -> tuple[str, str]:
 
 def _resolved(pipeline: Pipeline) -> Pipeline:
     # What depends on the machine is left to the pod, which checks the pipeline again.
-    anywhere = {
-        "data": pipeline.data.model_copy(update={"train": "sample:train", "validation": None, "test": None}),
-        "training": pipeline.training.model_copy(update={"compile": None}),
-    }
+    stand_ins = {"train": "sample:train", "validation": None, "test": None}
+    data, training = pipeline.data.model_copy(update=stand_ins), pipeline.training.model_copy(update={"compile": None})
+    resolved = resolve(pipeline.model_copy(update={"data": data, "training": training}))
+    data = resolved.data.model_copy(update=pipeline.data.model_dump(include=set(stand_ins)))
     resources = pipeline.resources
     if resources.gpus_per_worker is None:
         resources = resources.model_copy(update={"gpus_per_worker": 1.0})
-    return resolve(pipeline.model_copy(update=anywhere)).model_copy(
-        update={"data": pipeline.data, "training": pipeline.training, "resources": resources}
-    )
+    return resolved.model_copy(update={"data": data, "training": pipeline.training, "resources": resources})
 
 
 def _check_addresses(pipeline: Pipeline) -> None:

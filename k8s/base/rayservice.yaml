@@ -8,7 +8,8 @@ spec:
     applications:
       - name: dial
         import_path: ftn_platform.serving.application:build
-        args: {model: "models:/quickstart@champion", replicas: 2, gpus: 1}
+        args: {model: "models:/quickstart@champion", replicas: 2, cpus: 2, gpus: 1}
+        deployments: [{name: dial, max_constructor_retry_count: 1000000}]
   rayClusterConfig:
     rayVersion: 2.61.0
     authOptions: {mode: token}
@@ -32,8 +33,10 @@ spec:
               image: ftn-serve
               envFrom: &settings
                 - configMapRef: {name: ftn}
-              # Models come through MLflow, as a user who can only read, so these pods get no key to the bucket.
-              env: &credentials
+              env: &environment
+                # With max_constructor_retry_count, this keeps a replica trying until the alias exists.
+                - {name: RAY_SERVE_MAX_PER_REPLICA_RETRY_COUNT, value: "1000000"}
+                # Models come through MLflow, as a user who can only read, so these pods get no key to the bucket.
                 - {name: MLFLOW_TRACKING_USERNAME, value: service}
                 - name: MLFLOW_TRACKING_PASSWORD
                   valueFrom:
@@ -77,7 +80,7 @@ spec:
               - name: worker
                 image: ftn-serve
                 envFrom: *settings
-                env: *credentials
+                env: *environment
                 ports:
                   - {name: serve, containerPort: 8000}
                 resources:

@@ -25,7 +25,8 @@ patches:
           applications:
             - name: dial
               import_path: ftn_platform.serving.application:build
-              args: {model: "models:/quickstart@champion", replicas: 1, gpus: 0}
+              args: {model: "models:/quickstart@champion", replicas: 1, cpus: 2, gpus: 0}
+              deployments: [{name: dial, max_constructor_retry_count: 1000000}]
       - op: replace
         path: /spec/rayClusterConfig/workerGroupSpecs/0/template/spec/containers/0/resources
         value:

@@ -35,7 +35,8 @@ patches:
           applications:
             - name: dial
               import_path: ftn_platform.serving.application:build
-              args: {model: "models:/quickstart@champion", replicas: 2, gpus: 1}
+              args: {model: "models:/quickstart@champion", replicas: 2, cpus: 2, gpus: 1}
+              deployments: [{name: dial, max_constructor_retry_count: 1000000}]
   - target: {kind: Deployment, name: mlflow}
     patch: |
       - {op: test, path: /spec/template/spec/containers/0/command/6, value: --workers=1}
