@@ -70,7 +70,7 @@ def _try_workers(resources: Resources, root: UPath, folder: UPath) -> list[Findi
         try:
             return run_workers(partial(_on_worker, allocation, root, folder, used_weights()), allocation, scratch)
         except train.TrainingFailedError as error:
-            return [Finding("workers", "driver", False, cause(error).splitlines()[-1])]
+            return [Finding("workers", "driver", False, " ".join(cause(error).split())[:500])]
 
 
 def _on_worker(allocation: Allocation, root: UPath, folder: UPath, needed: list[Weights]) -> list[Finding]:

@@ -62,7 +62,7 @@ def run_trial(config: dict[str, str], work: dict[str, Work], mailbox: Handle, sc
         fruitless = 1 if checkpoints > before else fruitless + 1
         if fruitless > retries:
             return {"crash": crash}
-        warn(f"A worker was lost, so the job starts again ({fruitless} of {retries}). {crash.splitlines()[-1][:300]}")
+        warn(f"A worker was lost, so the job starts again ({fruitless} of {retries}). {crash.splitlines()[0][:200]}")
 
 
 def run_workers(function: Callable[[], Any], allocation: Allocation, scratch: str) -> Any:

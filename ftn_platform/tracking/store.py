@@ -22,6 +22,7 @@ _ADDRESS_COLUMNS = (
 
 # MLflow's own default keeps a command silent for four minutes when the server is down.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 
 def _database() -> Path:

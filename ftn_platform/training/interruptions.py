@@ -4,19 +4,27 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 # A launcher passes on a signal that its workers may have had already.
 _ECHO_SECONDS = 1
 
 
-def stopping_on_sigterm() -> AbstractContextManager[None]:
+@contextmanager
+def stopping_on_sigterm() -> Iterator[None]:
     """Inside, SIGTERM unwinds the stack as Ctrl-C does."""
+    received: list[int] = []
 
     def stop(number: int) -> None:
-        raise KeyboardInterrupt(number)
+        received.append(number)
+        raise KeyboardInterrupt
 
-    return _handling(stop, signal.SIGTERM)
+    try:
+        with _handling(stop, signal.SIGTERM):
+            yield
+    except KeyboardInterrupt as interrupt:
+        interrupt.args += tuple(received)  # Only now, as Ray raises one of its own in place of ours.
+        raise
 
 
 @contextmanager
