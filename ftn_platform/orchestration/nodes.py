@@ -9,6 +9,7 @@ from typing import Any
 
 import ray
 from ray._private.state import state
+from ray.exceptions import AuthenticationError
 
 from ftn_platform.config import Resources
 from ftn_platform.errors import UserError
@@ -26,6 +27,11 @@ log = logging.getLogger(__name__)
 def joining() -> Iterator[float]:
     """Joins the cluster in `RAY_ADDRESS`, or starts one here. Yields how long missing nodes are worth waiting for."""
     address = os.environ.get("RAY_ADDRESS")
+    if address and "://" in address:
+        raise UserError(
+            f"RAY_ADDRESS={address} is for remote clients, and a sweep must run on a node of its cluster. "
+            "Set it to auto or HOST:6379 there, or start the command with `ray job submit --`."
+        )
     given = os.environ.get("FTN_NODE_WAIT_SECONDS") or str(_WAIT_SECONDS)
     if not given.isdecimal():
         raise UserError(f"FTN_NODE_WAIT_SECONDS is '{given}'. Set it to a whole number, such as {_WAIT_SECONDS}.")
@@ -35,6 +41,8 @@ def joining() -> Iterator[float]:
         ray.init(address or "local", logging_level=logging.CRITICAL, log_to_driver=False, **embedded)
     except ConnectionError:
         raise UserError(f"No Ray cluster answers at RAY_ADDRESS={address}. Start it, or unset that.") from None
+    except AuthenticationError:
+        raise UserError("The Ray cluster refused this process. Set RAY_AUTH_TOKEN to its token.") from None
     try:
         yield int(given) if address else 0
     finally:

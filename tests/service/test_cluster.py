@@ -48,10 +48,11 @@ class Cluster:
             "RAY_ADDRESS": f"127.0.0.1:{port}",
             "RAY_AUTH_MODE": pods.objects["RayJob", "quickstart"]["spec"]["rayClusterSpec"]["authOptions"]["mode"],
             "RAY_AUTH_TOKEN": TOKEN,
-            # These are for one busy machine: loopback only, and no lower priority for workers.
+            # These are for one busy machine: loopback only, no lower priority for workers, and time to drain.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "GLOO_SOCKET_IFNAME": "lo",
             "RAY_worker_niceness": "0",
+            "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "600",
         }
         self._spec = pods.objects["RayJob", "quickstart"]["spec"]["rayClusterSpec"]
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))  # Sockets need it short.
