@@ -39,10 +39,10 @@ def joining() -> Iterator[float]:
     log.info("Joining the Ray cluster" if address else "Starting Ray")
     try:
         ray.init(address or "local", logging_level=logging.CRITICAL, log_to_driver=False, **embedded)
-    except ConnectionError:
-        raise UserError(f"No Ray cluster answers at RAY_ADDRESS={address}. Start it, or unset that.") from None
     except AuthenticationError:
         raise UserError("The Ray cluster refused this process. Set RAY_AUTH_TOKEN to its token.") from None
+    except ConnectionError:
+        raise UserError(f"No Ray cluster answers at RAY_ADDRESS={address}. Start it, or unset that.") from None
     try:
         yield int(given) if address else 0
     finally:
