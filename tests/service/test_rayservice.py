@@ -1,0 +1,43 @@
+"""The RayService's Serve config and environment, on a Ray of its own and against the MLflow server."""
+
+import sys
+
+import pytest
+import requests
+
+from .pods import SECRETS
+from .processes import answers, free_port
+
+pytestmark = pytest.mark.service
+
+# What Ray's dashboard does with the config that KubeRay sends it.
+DEPLOY = """
+import signal, sys, ray, yaml
+from ray import serve
+from ray.serve.context import _get_global_client
+from ray.serve.schema import ServeDeploySchema
+ray.init("local", include_dashboard=False, object_store_memory=2**28, num_cpus=2)
+serve.start(http_options={"host": "127.0.0.1", "port": int(sys.argv[2])})
+_get_global_client().deploy_apps(ServeDeploySchema(**yaml.safe_load(sys.argv[1])))
+signal.pause()
+"""
+
+
+def test_the_service_waits_for_the_first_champion_and_then_serves_it(
+    pods, mlflow_server, tiny, bucket, photos, tmp_path
+):
+    service, port = pods.objects["RayService", "dial"]["spec"], free_port()
+    url = f"http://127.0.0.1:{port}"
+    head = service["rayClusterConfig"]["headGroupSpec"]["template"]
+    driver = pods.objects["RayJob", "quickstart"]["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]
+    deploy = [sys.executable, "-c", DEPLOY, service["serveConfigV2"], port]
+    one_machine = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0"}
+    with pods.start(head, tmp_path / "service", deploy, **one_machine) as server:
+        server.says("Exception in Replica", times=4)  # By default, Serve gives up after three.
+        train = ["ftn", "train", "quickstart", *tiny, f"storage={bucket}", "promote=true"]
+        with pods.start(driver, tmp_path / "train", train) as run:
+            run.ends()
+        server.until(lambda: answers(f"{url}/readyz"), 1)
+        image, token = (photos / "test/0.png").read_bytes(), {"Authorization": f"Bearer {SECRETS['serve']['token']}"}
+        assert requests.post(f"{url}/v1/apply?level=35", image, headers=token).headers["content-type"] == "image/png"
+        assert requests.post(f"{url}/v1/apply?level=35", image).status_code == 401
