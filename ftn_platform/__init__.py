@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         build_network,
         export,
         load,
+        trainable,
     )
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "build_network",
     "export",
     "load",
+    "trainable",
 ]
 
 

@@ -1,12 +1,12 @@
 """The Python interface. Training and MLflow are imported only by the calls that need them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import nn
 
-from ftn_platform.config import Pipeline, flatten, override, validate
+from ftn_platform.config import Pipeline, flatten, load_pipeline, override, validate
 from ftn_platform.errors import JobError, UserError
 from ftn_platform.exporting import export
 from ftn_platform.inference import Dial, attach, load_folder
@@ -28,6 +28,7 @@ __all__ = [
     "build_network",
     "export",
     "load",
+    "trainable",
 ]
 
 Location = str | os.PathLike[str]
@@ -96,3 +97,12 @@ def adapt(
     model.adapter.load_state_dict(trained.adapter.state_dict())
     model.task, model.calibration = trained.task, trained.calibration
     return report.as_json()
+
+
+def trainable(pipeline: Location, settings: Mapping[str, Any] | None = None) -> Callable[[dict[str, Any]], None]:
+    """A function for `ray.tune.Tuner` that runs the pipeline with a trial's keys, and reports `score` and `uri`."""
+    from ftn_platform.orchestration import search
+    from ftn_platform.workflow import resolve
+
+    resolve(recipe := load_pipeline(str(pipeline), settings or {}))  # A mistake shows here, and not in every trial.
+    return search.trainable(recipe)

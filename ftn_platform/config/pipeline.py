@@ -83,6 +83,8 @@ class Training(Settings):
     """Passes that each worker splits its share of a batch into, to save memory."""
     validations: NonNegativeInt = 10
     """Validations during each phase."""
+    early_stopping: bool = False
+    """Stop the variants of a sweep that fall behind."""
     checkpoint_seconds: NonNegativeFloat = 120
     """Time between checkpoints."""
 

@@ -52,7 +52,7 @@ def train_base(
         return network.to(workers.device)
     bench = benches(pipeline, splits, architecture.traits, workers.device, workers.map)["validation"]
 
-    def validate() -> dict[str, float]:
+    def validate(step: int) -> dict[str, float]:
         return {f"progress/{name}": value for name, value in measure_base(network, replace(bench, extra=())).items()}
 
     train(network, bench.task, splits.train, pipeline, workers, validate, observe, checkpoints)
@@ -66,16 +66,21 @@ def adapt_and_calibrate(
     workers: Workers,
     observe: Observe,
     checkpoints: Checkpoints | None = None,
+    scored: Callable[[int, float], None] = lambda step, score: None,
 ) -> Report:
-    """Phase 2. Gives `dial` its task and calibration, and returns its α-sweep on the validation images."""
+    """Phase 2. Gives `dial` its task and calibration, and returns its α-sweep on the validation images.
+
+    `scored` gets each validation's step and whole-path score, on every worker.
+    """
     bench = benches(pipeline, splits, dial.traits, workers.device, workers.map)["validation"]
     options = pipeline.evaluation
     path = [Point(level, bench.task.nominal_alpha(level)) for level in bench.task.stops(options.levels)]
 
-    def validate() -> dict[str, float]:
+    def validate(step: int) -> dict[str, float]:
         table = AlphaSweep(dial, replace(bench, extra=()), options.alphas).measure(path)
         scores = {f"progress/score_{point.level:g}": metrics["score"] for point, metrics in table.items()}
-        return scores | {"progress/score": sum(scores.values()) / len(scores)}
+        scored(step, whole := sum(scores.values()) / len(scores))
+        return scores | {"progress/score": whole}
 
     train(dial, bench.task, splits.train, pipeline, workers, validate, observe, checkpoints)
     sweep = AlphaSweep(dial, bench, options.alphas)

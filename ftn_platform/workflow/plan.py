@@ -34,6 +34,8 @@ class Job:
     base: "Job | None" = None
     specialists: "tuple[Job, ...]" = ()
     """The plain networks, one for each level, that an adaptation is compared with."""
+    race: str = ""
+    """Names the adaptations that stop early when they fall behind each other, if this is one."""
 
     @property
     def task(self) -> Task:
@@ -61,7 +63,7 @@ class Job:
         """Names all that decides the result: the weights, and how they are scored."""
         fingerprints = {name: images.fingerprint for name, images in self.splits.named().items()}
         scoring = [self.task.protocol() | {"levels": None}, self.pipeline.evaluation.model_dump()]
-        return storage.fingerprint([self.training_key, fingerprints, scoring])
+        return storage.fingerprint([self.training_key, fingerprints, scoring, *filter(None, [self.race])])
 
     @property
     def root(self) -> UPath:
@@ -125,7 +127,16 @@ def make_plan(sweep: Sweep) -> Plan:
         if (twin := adaptations.setdefault(job.key, job)) is not job:
             log.warning("Variant '%s' is the same as '%s', so it is left out.", name, twin.name)
     _check_comparable(list(adaptations.values()))
-    return Plan(sweep.name, list(plain.values()), list(adaptations.values()))
+    return Plan(sweep.name, list(plain.values()), _with_race(list(adaptations.values())))
+
+
+def _with_race(jobs: list[Job]) -> list[Job]:
+    """A job that lost to these rivals must not pass for done among others, so they are part of its key."""
+    racing = [job for job in jobs if job.pipeline.training.early_stopping]
+    if len(counts := {job.pipeline.training.validations for job in racing}) > 1 or min(counts, default=2) < 2:
+        raise UserError("Early stopping needs the same training.validations, 2 or more, for every variant.")
+    race = storage.fingerprint([sorted(job.key for job in racing), [*counts]]) if len(racing) > 1 else ""
+    return [replace(job, race=race) if job.pipeline.training.early_stopping else job for job in jobs]
 
 
 def splits_of(pipeline: Pipeline) -> Splits:

@@ -1,6 +1,7 @@
 """What a base and an adaptation each leave in storage."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from ftn_platform.networks import NETWORKS, traits
 from ftn_platform.training import Checkpoints, Workers
 from ftn_platform.workflow.phases import Observe, adapt_and_calibrate, benches, measure_base, train_base
 from ftn_platform.workflow.plan import Job
+from ftn_platform.workflow.race import Outrun, compete
 
 _BASE_WEIGHTS = "network.safetensors"
 SAMPLES = "samples.safetensors"
@@ -45,10 +47,15 @@ def _adaptation(job: Job, base: Job, workers: Workers, observe: Observe) -> dict
     network = NETWORKS.resolve(pipeline.network).build_for(state)
     network.load_state_dict(state)
     dial = attach(network, METHODS.resolve(pipeline.method))
-    validation = adapt_and_calibrate(dial, pipeline, job.splits, workers, observe, Checkpoints(job.checkpoints))
-    assert dial.calibration is not None
-
     bench = benches(pipeline, job.splits, dial.traits, workers.device, workers.map)
+    try:
+        validation = adapt_and_calibrate(
+            dial, pipeline, job.splits, workers, observe, Checkpoints(job.checkpoints), partial(compete, job, workers)
+        )
+    except Outrun as lost:
+        report = {"score": lost.score, "levels": [], "protocol": bench["validation"].protocol()}
+        return {"stopped_at": lost.step, "validation": report}
+    assert dial.calibration is not None
     reports = {"validation": validation}
     if "test" in bench:
         reports["test"] = AlphaSweep(dial, bench["test"], pipeline.evaluation.alphas).report(dial.calibration)

@@ -1,0 +1,52 @@
+"""One pipeline as the trial of a user's own Ray Tune search."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import chdir, nullcontext
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+
+from ftn_platform import storage
+from ftn_platform.config import Pipeline, Sweep, flatten, override, validate
+from ftn_platform.errors import JobError, UserError
+
+
+def trainable(pipeline: Pipeline) -> Callable[[dict[str, Any]], None]:
+    # Tune starts each trial in a folder of its own.
+    folder, environment = Path.cwd(), {"FTN_HOME": str(storage.home())}
+    if address := os.environ.get("MLFLOW_TRACKING_URI"):
+        environment["MLFLOW_TRACKING_URI"] = address
+    values = pipeline.model_dump(mode="json", exclude_unset=True)
+
+    def ftn_trial(config: dict[str, Any]) -> None:
+        os.environ.update(environment)
+        with chdir(folder) if folder.is_dir() else nullcontext():
+            _run(validate(Pipeline, override(values, config)), flatten(config))
+
+    return ftn_trial
+
+
+def _run(pipeline: Pipeline, config: Mapping[str, Any]) -> None:
+    from ftn_platform.tracking import MlflowTracker
+    from ftn_platform.training import Progress, Workers
+    from ftn_platform.workflow import Event, Job, leading, make_plan, run_sweep
+
+    if pipeline.resources.workers > 1:
+        raise UserError("A trial of your own search is one process. Set resources.workers=1, or use `ftn sweep`.")
+
+    def watch(job: Job, event: Event) -> None:
+        if job.base and isinstance(event, Progress) and "progress/score" in event.metrics:
+            tune.report({"score": event.metrics["progress/score"], "step": event.step})
+
+    name = " ".join(
+        f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}" for key, value in config.items()
+    )
+    plan = make_plan(Sweep(pipeline.name, {name or "trial": pipeline}))
+    with leading(Workers(pipeline.resources.gpus_per_worker)) as execute:
+        outcome = run_sweep(plan, execute, MlflowTracker(plan.name), watch)
+    if outcome.failures:
+        raise JobError(next(iter(outcome.failures.values())))
+    (model,) = outcome.models
+    tune.report({"step": pipeline.adaptation.steps} | {key: model[key] for key in ("score", "collapsed", "uri")})
