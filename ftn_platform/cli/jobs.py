@@ -37,7 +37,7 @@ def run_and_rank(plan: Plan, execute: Execute, tracker: Tracker) -> Reply:
         def watch(job: Job, event: Event) -> None:
             match event:
                 case Started(device):
-                    bars.say(job.name, f"{job.steps} steps on {device}")
+                    bars.say(job.name, f"{job.steps} steps on {device}" if job.steps else "pretrained, so it is only scored")
                 case Resumed(step):
                     bars.say(job.name, f"going on from its checkpoint at step {step}")
                 case Progress(step, metrics):
@@ -47,7 +47,8 @@ def run_and_rank(plan: Plan, execute: Execute, tracker: Tracker) -> Reply:
                     score = result["validation"]["score"]
                     if reused and result["code_version"] != code_version():
                         bars.say(job.name, "was trained by another version of the code. A new seed trains it again.")
-                    bars.say(job.name, f"{'reused' if reused else 'done'}, validation score {score:.2f}")
+                    end = f"stopped early at step {result['stopped_at']}" if "stopped_at" in result else "done"
+                    bars.say(job.name, f"{'reused' if reused else end}, validation score {score:.2f}")
                 case Failed(reason):
                     bars.say(job.name, f"failed. {reason}")
 

@@ -40,9 +40,7 @@ def _run(pipeline: Pipeline, config: Mapping[str, Any]) -> None:
         if job.base and isinstance(event, Progress) and "progress/score" in event.metrics:
             tune.report({"score": event.metrics["progress/score"], "step": event.step})
 
-    name = " ".join(
-        f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}" for key, value in config.items()
-    )
+    name = " ".join(f"{key}={value:{'.3g' * isinstance(value, float)}}" for key, value in config.items())
     plan = make_plan(Sweep(pipeline.name, {name or "trial": pipeline}))
     with leading(Workers(pipeline.resources.gpus_per_worker)) as execute:
         outcome = run_sweep(plan, execute, MlflowTracker(plan.name), watch)

@@ -42,8 +42,8 @@ _REPLIES: dict[int | str, dict[str, Any]] = {
 class Parameters(Settings):
     alpha: float | None = Field(None, ge=0, le=1)
     """From 0 (the base) to 1."""
-    level: float | None = None
-    """A level such as σ, at its calibrated α."""
+    level: float | Literal["auto"] | None = None
+    """A level such as σ, at its calibrated α. `auto` estimates the image's own."""
     format: Literal["png", "jpeg", "webp", "tiff", "bmp"] | None = None
     """Of the result. By default, the input's."""
 
@@ -114,16 +114,18 @@ async def _apply(request: Request, parameters: Parameters, limits: Limits, line:
     image, mask = await read_uploads(request, limits, model.dial.traits.scale)
     if [parameters.alpha, parameters.level, mask].count(None) != 2:
         raise UserError("Give exactly one of ?alpha=0.5, ?level=35, and the file 'alpha_map' in a multipart form.")
-    alpha = parameters.alpha if parameters.level is None else model.dial.alpha_for(parameters.level)
+    level = parameters.level
+    alpha = model.dial.alpha_for(level) if isinstance(level, float) else parameters.alpha
     suffix = f".{parameters.format}" if parameters.format else image.suffix
 
-    def work() -> bytes:
-        strength = mask.decode() if mask else alpha
-        assert strength is not None
-        return encode(model.apply(image.decode(), strength), suffix)
+    def work() -> Response:
+        picture, strength = image.decode(), mask.decode() if mask else alpha
+        if strength is None:
+            strength = model.dial.alpha_for(model.dial.estimate_level(picture, image.content))
+        content, headers = encode(model.apply(picture, strength), suffix), {"X-Alpha": "map" if mask else str(strength)}
+        return Response(content, headers=headers, media_type=f"image/{BY_SUFFIX[suffix].name}")
 
-    headers = {"X-Alpha": "map" if mask else str(alpha)}
-    return Response(await line.run(work), headers=headers, media_type=f"image/{BY_SUFFIX[suffix].name}")
+    return await line.run(work)
 
 
 def _asset(name: str) -> Callable[[], Response]:

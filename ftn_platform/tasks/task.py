@@ -76,7 +76,7 @@ class Task(Named):
         """The levels that calibrate and score a dial: `count` evenly spaced ones, if the task has any level."""
         if self.folders:
             return sorted((pair.level for pair in self.folders), key=self.nominal_alpha)
-        return [self.level_at(round(index / (count - 1), 9)) for index in range(count)]
+        return [self.level_at(index / (count - 1)) for index in range(count)]
 
     def estimate_level(self, picture: Picture, file: bytes) -> float:
         """The level of a degraded `picture`, which was read from `file`."""

@@ -101,14 +101,15 @@ class Journal:
     def _publish(self, job: Job, reused: bool) -> None:
         finished = self._open(job)
         run, result = self.runs[job.key], job.result()
-        if job.base:
+        has_model = job.base and "stopped_at" not in result
+        if job.base and has_model:
             description, tags = _version_notes(job, job.base, result)
             self.addresses[job.key] = self._tracker.register(run, job.key, job.folder / "model", description, tags)
         if finished:
             return
         self._tracker.log(run, _metrics(result))
         self._tracker.attach(run, "result.json", json.dumps(result, indent=1).encode())
-        if job.base:
+        if has_model:
             for name, content in job_pictures(result, read_weights(job.folder / SAMPLES)).items():
                 self._tracker.attach(run, f"pictures/{name}.png", content)
         origin = {"ftn.reused": str(reused).lower(), "ftn.code_version": result["code_version"]}
