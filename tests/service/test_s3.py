@@ -103,14 +103,11 @@ def test_weights_reach_a_machine_with_no_internet_through_the_bucket(bucket, tmp
 
 
 CLAIMING = """
-import sys, time
+import logging, sys, time
 from pathlib import Path
 from ftn_platform import storage
-from ftn_platform.metrics.weights import Weights, share_weights, shared_folder
-
-from .processes import Process
 from ftn_platform.workflow import claims
-claims.log.setLevel("INFO"), claims.log.addHandler(claims.logging.StreamHandler())
+logging.basicConfig(level="INFO")
 claims.PULSE_SECONDS = float(sys.argv[2])
 with claims.claim([storage.locate(sys.argv[1]) / job for job in "ab"]):
     print("claimed", file=sys.stderr)
