@@ -1,10 +1,12 @@
 """Saved models as versions in the MLflow registry."""
 
+import json
 import warnings
 from collections.abc import Mapping
-from importlib.metadata import version
+from importlib.metadata import entry_points, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import mlflow.pyfunc
 import numpy as np
@@ -66,12 +68,23 @@ def _numbers(client: MlflowClient, name: str, key: str) -> list[int]:
     return sorted(int(known.version) for known in versions if known.name == name)
 
 
+def _plug_ins(description: dict[str, Any]) -> list[str]:
+    """The packages that provide a saved model's network, task or method."""
+    points = (
+        point
+        for part in ("network", "task", "method")
+        for point in entry_points(group=f"ftn_platform.{part}s", name=description[part]["name"])
+    )
+    return sorted({point.dist.name for point in points if point.dist})
+
+
 def _upload(client: MlflowClient, run: str, folder: UPath) -> str:
     """Packages the saved model among the run's artifacts, and returns its address there."""
     warnings.filterwarnings("ignore", ".*An input example was not provided")
     with TemporaryDirectory() as scratch:
         dial, packaged = Path(scratch, "dial"), Path(scratch, "model")
         folder.fs.get(folder.path, str(dial), recursive=True)
+        packages = [*_REQUIREMENTS, *_plug_ins(json.loads((dial / "model.json").read_bytes()))]
         mlflow.pyfunc.save_model(
             packaged,
             python_model=str(PACKAGE / "tracking" / "pyfunc_model.py"),
@@ -79,7 +92,7 @@ def _upload(client: MlflowClient, run: str, folder: UPath) -> str:
             code_paths=[str(PACKAGE)],
             signature=_SIGNATURE,
             mlflow_model=Model(run_id=run),
-            pip_requirements=[f"{package}=={version(package).partition('+')[0]}" for package in _REQUIREMENTS],
+            pip_requirements=[f"{package}=={version(package).partition('+')[0]}" for package in packages],
         )
         client.log_artifacts(run, str(packaged), "model")
     return f"{client.get_run(run).info.artifact_uri}/model"

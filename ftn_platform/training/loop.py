@@ -55,7 +55,7 @@ def train(
     images: ImageSet,
     pipeline: Pipeline,
     workers: Workers,
-    validate: Callable[[], dict[str, float]] = dict,
+    validate: Callable[[int], dict[str, float]] = lambda step: {},
     report: Callable[[TrainingEvent], None] = lambda event: None,
     checkpoints: Checkpoints | None = None,
 ) -> None:
@@ -109,7 +109,7 @@ def train(
                     signals.append(anywhere)
             if done in validation_steps:
                 with learner.averaged():
-                    metrics |= validate()
+                    metrics |= validate(done)
             if not workers.is_main:
                 continue
             now = time.monotonic()

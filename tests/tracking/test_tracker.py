@@ -32,7 +32,7 @@ def client(outcome):
 def test_each_job_is_a_child_run_with_its_configuration_data_and_code(client, outcome):
     parent = client.get_run(outcome["run_id"])
     children = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{outcome['run_id']}'")
-    assert sorted(run.info.run_name for run in children) == ["base", "ftn"]
+    assert sorted(run.info.run_name for run in children) == ["base", "ftn-full"]
     for run in children:
         assert run.data.params.items() >= {"network.channels": "8", "task.clip": "true", "base.ema": "0.999"}.items()
         assert run.data.tags.keys() >= {"ftn.data.train", "ftn.data.test", "ftn.code_version"}
