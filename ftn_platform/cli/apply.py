@@ -52,8 +52,11 @@ def run(arguments: Namespace) -> Reply:
             bars.advance("images", done, len(routes))
     outputs = list(written.values())
     where = outputs[0] if len(routes) == 1 else f"{len(outputs)} of {len(routes)} images to {printable(arguments.out)}"
-    if auto:
-        strength = f"at level {min(levels.values(), default=0):g}" if len(routes) == 1 else "at each one's own level"
+    if auto and len(routes) == 1:
+        (level,) = levels.values()
+        alpha, strength = dial.alpha_for(level), f"at level {level:g}"
+    elif auto:
+        strength = "at each one's own level"
     else:
         strength = "with the α-map" if mask else f"at α = {alpha:.3g}"
     document = {"alpha": alpha, "levels": levels, "outputs": outputs, "failures": failures}

@@ -37,9 +37,7 @@ def run_and_rank(plan: Plan, execute: Execute, tracker: Tracker) -> Reply:
         def watch(job: Job, event: Event) -> None:
             match event:
                 case Started(device):
-                    bars.say(
-                        job.name, f"{job.steps} steps on {device}" if job.steps else "pretrained, so it is only scored"
-                    )
+                    bars.say(job.name, f"{job.steps} steps on {device}" if job.steps else "scoring the checkpoint")
                 case Resumed(step):
                     bars.say(job.name, f"going on from its checkpoint at step {step}")
                 case Progress(step, metrics):

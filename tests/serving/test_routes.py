@@ -49,6 +49,7 @@ def photo(photos):
     ("query", "options", "out"),
     [
         ("alpha=0.3", ("--alpha", 0.3), "out.png"),
+        ("level=auto", ("--level", "auto"), "out.png"),
         ("level=35", ("--level", 35), "out.png"),
         ("alpha=1&format=jpeg", ("--alpha", 1), "out.jpeg"),
         ("", ("--alpha-map", "map.png"), "out.png"),
@@ -61,7 +62,7 @@ def test_a_reply_is_the_file_that_apply_writes(serve, cli, photo, query, options
     alpha = cli("apply", "my dïal", "in.png", "-o", out, *options, "--json").json["alpha"]
     assert reply.content == Path(out).read_bytes()
     assert reply.headers["content-type"] == f"image/{out[4:]}"
-    assert reply.headers["x-alpha"] == ("map" if alpha is None else str(alpha))
+    assert reply.headers["x-alpha"] == (str(alpha) if query else "map")
 
 
 @pytest.mark.parametrize("method", [ftn.FTN(), ftn.CFSNet()], ids=["folds", "adds layers"])

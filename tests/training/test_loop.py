@@ -81,7 +81,7 @@ def test_accumulation_changes_only_rounding(run):
 
 def test_validation_does_not_disturb_training(run):
     calls = []
-    validated = run("training.validations=3", validate=lambda: calls.append(1) or {})
+    validated = run("training.validations=3", validate=lambda step: calls.append(1) or {})
     assert len(calls) == 3
     assert_close(validated, run("training.validations=0"), rtol=0, atol=0)
 
