@@ -17,6 +17,7 @@ def basicsr(**job: object) -> dict[str, float]:
         (site,) = ENVIRONMENT.glob("lib/python*/site-packages")
         (site / "borrowed.pth").write_text(f"{sysconfig.get_path('purelib')}\n{HERE.parents[1]}\n")
         install = [python, "-m", "pip", "install", "--quiet"]
+        subprocess.run([*install, "--upgrade", "setuptools"], check=True)
         subprocess.run([*install, "cython", "lmdb", "opencv-python-headless", "wheel"], check=True)
         subprocess.run([*install, "--no-deps", "--no-build-isolation", "basicsr==1.4.2"], check=True)
         (ENVIRONMENT / "ready").touch()

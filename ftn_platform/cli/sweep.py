@@ -10,6 +10,11 @@ def run(arguments: Namespace) -> Reply:
     # Each import takes seconds, so it waits until all that can be checked without it has passed.
     sweep = load_sweep(arguments.sweep, parse_overrides(arguments.overrides))
 
+    from ftn_platform.recipe import resolve
+
+    for pipeline in sweep.variants.values():
+        resolve(pipeline)
+
     from ftn_platform.workflow import make_plan
 
     plan = make_plan(sweep)

@@ -18,6 +18,10 @@ def run(arguments: Namespace) -> Reply | None:
             logging.getLogger("ftn_platform").setLevel(logging.ERROR)
     pipeline = load_pipeline(arguments.pipeline, overrides)
 
+    from ftn_platform.recipe import resolve
+
+    resolve(pipeline)  # The imports below take seconds.
+
     from ftn_platform.cli.jobs import run_and_rank
     from ftn_platform.methods import METHODS
     from ftn_platform.training import Workers, check_gpus

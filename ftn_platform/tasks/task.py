@@ -103,7 +103,7 @@ class Task(Named):
         if traits.scale != self.enlargement:
             raise UserError(
                 f"The network enlarges ×{traits.scale}, and this {self.name} task needs ×{self.enlargement}. "
-                "Change network.scale or task.scale, or choose another network or task.name."
+                f"Set network.scale={self.enlargement}, or task.scale={traits.scale}, or choose another network."
             )
         return self
 

@@ -66,7 +66,7 @@ def connect(create: bool = False) -> MlflowClient:
 def open_experiment(client: MlflowClient, name: str) -> str:
     """The id of the experiment, made if need be."""
     if not (experiment := client.get_experiment_by_name(name)):
-        kind = {"mlflow.experimentKind": "custom_model_development"}  # Opens the UI on runs, not traces.
+        kind = {"mlflow.experimentKind": "custom_model_development"}
         with ignoring("RESOURCE_ALREADY_EXISTS"):
             client.create_experiment(name, None if is_server() else artifacts_uri(), kind)
         experiment = client.get_experiment_by_name(name)

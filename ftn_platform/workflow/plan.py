@@ -15,9 +15,9 @@ from ftn_platform.errors import UserError
 from ftn_platform.inference import attach
 from ftn_platform.methods import METHODS
 from ftn_platform.networks import NETWORKS, Pretrained
+from ftn_platform.recipe import resolve
 from ftn_platform.tasks import TASKS, Task
 from ftn_platform.workflow.phases import benches
-from ftn_platform.workflow.recipe import resolve
 
 RESULT_FORMAT = 1
 

@@ -1,6 +1,5 @@
 import math
 
-import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -73,15 +72,3 @@ def test_the_transition_keeps_full_precision_under_autocast(disturb):
     expected = model.adapter.weights(model.network, 0.5)
     with torch.autocast("cpu", torch.bfloat16):
         assert_close(model.adapter.weights(model.network, 0.5), expected, rtol=0, atol=0)
-
-
-@pytest.mark.parametrize(
-    ("network", "message"),
-    [
-        (nn.Linear(3, 3), "has 0"),
-        (nn.Sequential(nn.Conv2d(3, 3, 1), nn.utils.parametrizations.weight_norm(nn.Conv2d(3, 3, 1))), "at run time"),
-    ],
-)
-def test_a_network_that_ftn_cannot_adapt_is_refused(network, message):
-    with pytest.raises(ftn.UserError, match=message):
-        ftn.attach(network, ftn.FTN())

@@ -10,6 +10,8 @@ import ftn_platform as ftn
 from ftn_platform.inference import run_tiled
 from ftn_platform.networks import NETWORKS
 
+BUILT_IN = sorted(NETWORKS.entries.keys() - {"pretrained"})
+
 
 def millions(module):
     return sum(parameter.numel() for parameter in module.parameters()) / 1e6
@@ -37,7 +39,7 @@ def test_the_other_parameter_counts_match_table_3(name, options, base, methods):
 
 
 @given(
-    st.sampled_from(sorted(NETWORKS.entries)),
+    st.sampled_from(BUILT_IN),
     st.integers(1, 6),
     st.integers(1, 2),
     st.integers(1, 13),
@@ -49,7 +51,7 @@ def test_every_network_takes_any_size_at_any_width_and_depth(name, channels, blo
     assert network(torch.rand(2, 3, height, width)).shape == (2, 3, scale * height, scale * width)
 
 
-@pytest.mark.parametrize("name", NETWORKS.entries)
+@pytest.mark.parametrize("name", BUILT_IN)
 @torch.no_grad()
 def test_tiles_equal_the_whole_image_where_too_small_an_overlap_would_not(name):
     network = ftn.build_network(name, channels=4, blocks=1)

@@ -27,7 +27,8 @@ def run(pipeline, photos, shard):
             if isinstance(event, Progress) and event.step in (at or {}):
                 at[event.step]()
 
-        train(model, Denoise(), shard(photos / "train"), pipeline(*overrides), Workers(0), dict, report, checkpoints)
+        images, recipe = shard(photos / "train"), pipeline(*overrides)
+        train(model, Denoise(), images, recipe, Workers(0), report=report, checkpoints=checkpoints)
         return model.state_dict()
 
     return run

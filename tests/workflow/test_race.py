@@ -9,7 +9,7 @@ from ftn_platform.tracking import MlflowTracker, tracking_uri
 from ftn_platform.training import Workers
 from ftn_platform.workflow import Started, Untracked, leading, make_plan, run_sweep
 
-RATES = {"slow": 1e-6, "good": 3e-3, "slower": 1e-7}
+RATES = {"wild": 0.05, "good": 1e-4, "wilder": 0.3}
 
 
 def sweep(pipeline, tracker, *overrides):
@@ -23,13 +23,13 @@ def sweep(pipeline, tracker, *overrides):
 def test_a_variant_that_falls_behind_stops_stays_stopped_and_is_whole_in_a_full_grid(pipeline):
     options = ("training.early_stopping=true", "training.validations=4")
     plan, outcome, _ = sweep(pipeline, MlflowTracker("study"), *options)
-    assert ([model["variant"] for model in outcome.models], outcome.failures) == (["good", "slow"], {})
+    assert ([model["variant"] for model in outcome.models], outcome.failures) == (["good", "wild"], {})
     assert plan.adaptations[-1].result()["stopped_at"] == 5
     assert len(MlflowClient(tracking_uri()).search_model_versions()) == 2
     assert sweep(pipeline, MlflowTracker("study"), *options)[1:] == (outcome, 0)
 
     _, whole, _ = sweep(pipeline, Untracked())
-    assert [model["variant"] for model in whole.models] == ["good", "slow", "slower"]
+    assert [model["variant"] for model in whole.models] == ["good", "wild", "wilder"]
     assert whole.models[0]["score"] == outcome.models[0]["score"]
 
 

@@ -8,7 +8,6 @@ from ftn_platform.methods import METHODS
 from ftn_platform.metrics import check_metrics
 from ftn_platform.networks import NETWORKS, Pretrained, Traits
 from ftn_platform.tasks import TASKS
-from ftn_platform.training import has_compiler
 
 # A network that has trained for long sits in a narrow valley, which a method's full rate would leave.
 _GENTLER = 0.1
@@ -49,8 +48,11 @@ def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
     traits = traits or network.traits
     if data.patch % (unit := task.enlargement * traits.padding):
         raise UserError(f"data.patch is {data.patch}. For this task and network, make it a multiple of {unit}.")
-    if pipeline.training.compile and not has_compiler():
-        raise UserError("training.compile needs a C++ compiler. Install g++, or set training.compile=false.")
+    if pipeline.training.compile:
+        from ftn_platform.training import has_compiler  # Other mistakes need not wait for Accelerate.
+
+        if not has_compiler():
+            raise UserError("training.compile needs a C++ compiler. Install g++, or set training.compile=false.")
     check_metrics(pipeline.evaluation.metrics)
     task = task.prepared(traits)
 
