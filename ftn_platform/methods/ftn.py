@@ -69,7 +69,7 @@ class FilterNetwork(nn.Module, ABC):
     """Linear layers with PReLUs between them, over a stack of filters of shape (L, C_out, C_in, k, k).
 
     A layer holds its difference from the identity. That starts at zero, and the slopes at one, so a new
-    network returns its input exactly, in any arithmetic.
+    network returns its input exactly, and half precision rounds only the change.
     """
 
     def __init__(self, shape: torch.Size, depth: int, layer: tuple[int, ...]) -> None:
@@ -83,7 +83,8 @@ class FilterNetwork(nn.Module, ABC):
     def forward(self, filters: Tensor) -> Tensor:
         for index, layer in enumerate(self.layers):
             if index:
-                filters = torch.where(filters > 0, filters, self.slopes[index - 1][..., None, None, None] * filters)
+                # PReLU. `torch.where` is several times slower on a CPU.
+                filters = torch.lerp(filters.relu(), filters, self.slopes[index - 1][..., None, None, None])
             filters = filters + self.change(filters, layer)
         return filters
 
@@ -95,6 +96,10 @@ class ChannelMixing(FilterNetwork):
         count, channels = shape[:2]
         groups = math.gcd(groups, channels)
         super().__init__(shape, depth, (count * groups, channels // groups, channels // groups))
+
+    def forward(self, filters: Tensor) -> Tensor:
+        # The order within a filter is moot here, and this one spares channels-last weights every copy.
+        return super().forward(filters.movedim(2, -1)).movedim(-1, 2)
 
     def change(self, filters: Tensor, layer: Tensor) -> Tensor:
         return torch.bmm(layer, filters.reshape(*layer.shape[:2], -1)).view(filters.shape)

@@ -58,10 +58,8 @@ class WeightAdapter(Adapter):
         weights: dict[str, Tensor] = {}
         for names, transition in zip(self.stacks, self.transitions, strict=True):
             base = _stack([parameters[name] for name in names])
-            # The change is small beside the weights, and half precision would round it away.
-            with torch.autocast(base.device.type, enabled=False):
-                blended = torch.lerp(base, transition(base), alpha)
-            weights.update(zip(names, blended.unbind(), strict=True))
+            blended = torch.lerp(base, transition(base).to(base.dtype), alpha)
+            weights.update(zip(names, _unstack(blended), strict=True))
         return weights
 
     def forward(self, network: nn.Module, x: Tensor, alpha: Tensor) -> Tensor:
@@ -100,6 +98,13 @@ def _stack(weights: Sequence[Tensor]) -> Tensor:
     if weights[0].is_contiguous() or weights[0].ndim != 4:
         return torch.stack(list(weights))
     return torch.stack([weight.movedim(1, -1) for weight in weights]).movedim(-1, 2)
+
+
+def _unstack(stack: Tensor) -> Sequence[Tensor]:
+    """The reverse, by which the gradients are stacked in the same layout."""
+    if stack.is_contiguous() or stack.ndim != 5:
+        return stack.unbind()
+    return [weight.movedim(-1, 1) for weight in stack.movedim(2, -1).unbind()]
 
 
 def _owners(parameters: set[str]) -> list[str]:

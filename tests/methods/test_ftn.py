@@ -9,6 +9,8 @@ from torch.testing import assert_close
 
 import ftn_platform as ftn
 
+LAYOUTS = st.sampled_from([torch.contiguous_format, torch.channels_last])
+
 
 def plain_transition(filters, layers, slopes, groups, spatial):
     """The paper's FTN for one layer: ordinary convolutions over C_in images of C_out × k × k."""
@@ -41,9 +43,9 @@ def plain_weights(model, alpha):
     return weights
 
 
-@given(st.sampled_from([4, 6, 8]), st.integers(1, 9), st.integers(1, 4), st.booleans(), st.floats(0.1, 1))
-def test_the_batched_ftn_equals_a_plain_per_layer_one(disturb, channels, groups, depth, spatial, alpha):
-    network = ftn.build_network("adafm-net", channels=channels, blocks=2).double()
+@given(st.sampled_from([4, 6, 8]), st.integers(1, 9), st.integers(1, 4), st.booleans(), st.floats(0.1, 1), LAYOUTS)
+def test_the_batched_ftn_equals_a_plain_per_layer_one(disturb, channels, groups, depth, spatial, alpha, layout):
+    network = ftn.build_network("adafm-net", channels=channels, blocks=2).to(torch.float64, memory_format=layout)
     model = disturb(ftn.attach(network, ftn.FTN(groups=groups, depth=depth, spatial=spatial)), 0.2)
     x = torch.rand(2, 3, 10, 10, dtype=torch.float64)
     outputs = model(x, alpha=alpha), torch.func.functional_call(network, plain_weights(model, alpha), x)
@@ -67,8 +69,10 @@ def test_a_map_follows_equation_3(disturb):
     assert_close(model(x, alpha=alpha), (1 - alpha) * model.fold(0)(x) + alpha * model.fold(1)(x))
 
 
-def test_the_transition_keeps_full_precision_under_autocast(disturb):
-    model = disturb(ftn.attach(ftn.build_network("adafm-net", channels=8, blocks=1), ftn.FTN()))
+@given(st.booleans(), st.sampled_from([0, 1e-4, 1e-2]))
+def test_autocast_rounds_the_change_and_not_the_filters(disturb, spatial, size):
+    network = ftn.build_network("adafm-net", channels=8, blocks=1)
+    model = disturb(ftn.attach(network, ftn.FTN(spatial=spatial)), size)
     expected = model.adapter.weights(model.network, 0.5)
     with torch.autocast("cpu", torch.bfloat16):
-        assert_close(model.adapter.weights(model.network, 0.5), expected, rtol=0, atol=0)
+        assert_close(model.adapter.weights(model.network, 0.5), expected, rtol=0, atol=size / 100)
