@@ -18,9 +18,10 @@ test-services: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,iqa]'
 	$(BIN)/pytest -m service
 
-# Runs with the Python at hand, and needs neither Ray nor MLflow.
+# Runs with the Python at hand, and needs neither Ray nor MLflow. DATA='TRAIN VALIDATION TEST' adds the benchmark.
 test-gpu:
 	$(PYTHON) -m pytest tests/gpu
+	$(if $(DATA),$(PYTHON) -m benchmarks.speed.gpu $(DATA))
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -17,6 +17,8 @@ PARTS = {
     "start": "commands",
     "overhead": "commands",
     "search": "commands",
+    "commands": "wide",
+    "methods": "wide",
 }
 
 

@@ -81,6 +81,7 @@ class Bench:
 
         def measure_image(image: tuple[Entry, bytes]) -> dict[Point, dict[str, float]]:
             clean, results = self.clean(*image), {}
+            reference = clean[inner]
             for level, at_level in itertools.groupby(distinct, key=lambda run: run.level):
                 if not self.has(image[0], level):
                     continue
@@ -88,7 +89,7 @@ class Bench:
                 own_figures = judge(clean, degraded)
                 for run in at_level:
                     output = self.output(networks[run.alpha], degraded)
-                    named = {name: metric(output[inner], clean[inner]).item() for name, metric in metrics.items()}
+                    named = {name: metric(output[inner], reference).item() for name, metric in metrics.items()}
                     results[run] = named | own_figures(output)
             return results
 

@@ -98,6 +98,8 @@ class ChannelMixing(FilterNetwork):
         super().__init__(shape, depth, (count * groups, channels // groups, channels // groups))
 
     def forward(self, filters: Tensor) -> Tensor:
+        if filters.is_contiguous():
+            return super().forward(filters)
         # The order within a filter is moot here, and this one spares channels-last weights every copy.
         return super().forward(filters.movedim(2, -1)).movedim(-1, 2)
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import lru_cache
 from importlib.util import find_spec
 
 import torch
@@ -16,7 +17,7 @@ Compare = Callable[[Tensor, Tensor], Tensor]
 
 
 def load_lpips(device: torch.device) -> Compare:
-    from lpips import LPIPS
+    from lpips import LPIPS, normalize_tensor
 
     # lpips ships its linear layers, and would fetch the backbone from another host than the Hub.
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]):
@@ -24,7 +25,17 @@ def load_lpips(device: torch.device) -> Compare:
     weights = read_layers(5)
     model.net.load_state_dict({key: weights[key.partition(".")[2]] for key in model.net.state_dict()})
     model.to(device, memory_format=torch.channels_last)
-    return lambda output, reference: model(output, reference, normalize=True).flatten()
+
+    def features(images: Tensor) -> list[Tensor]:
+        return [normalize_tensor(stage) for stage in model.net(model.scaling_layer(2 * images - 1))]
+
+    kept = lru_cache(1)(features)  # An α-sweep compares many outputs with one reference, which halves the work.
+
+    def distance(output: Tensor, reference: Tensor) -> Tensor:
+        stages = zip(model.lins, features(output), kept(reference), strict=True)
+        return torch.stack([weigh((ours - theirs).square()).mean((1, 2, 3)) for weigh, ours, theirs in stages]).sum(0)
+
+    return distance
 
 
 def require_pyiqa() -> None:

@@ -19,7 +19,7 @@ APPLY = ("apply", "dial", "sample.png", "-o", "out.png")
         (("train", "quickstart", "data.test=nowhere"), "data.test: "),
         (("sweep", "quickstart", "resources.workers=3"), "a multiple of 3"),
         (("sweep", "quickstart", "resources.workers=2", "resources.gpus_per_worker=0.5"), "cannot share a GPU"),
-        (("train", "quickstart", "resources.workers=16", "resources.gpus_per_worker=1"), "needs 16 GPU"),
+        (("train", "quickstart", "data.batch=16", "resources.workers=16", "resources.gpus_per_worker=1"), "16 GPU"),
         (("sweep", "missing.yaml"), "no sweep file"),
         (("shards", "nowhere", "out"), "does not exist"),
         (("evaluate", "dial", "nowhere"), "does not exist"),
