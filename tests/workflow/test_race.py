@@ -9,11 +9,12 @@ from ftn_platform.tracking import MlflowTracker, tracking_uri
 from ftn_platform.training import Workers
 from ftn_platform.workflow import Started, Untracked, leading, make_plan, run_sweep
 
-RATES = {"wild": 0.05, "good": 1e-4, "wilder": 0.3}
+RATES = {"slow": 1e-3, "good": 3e-3, "idle": 1e-9}
 
 
 def sweep(pipeline, tracker, *overrides):
-    variants = {name: pipeline(f"adaptation.learning_rate={rate}", *overrides) for name, rate in RATES.items()}
+    raw = ("network.skip=false", "base.steps=1", *overrides)  # So far from trained that a higher rate is surely better.
+    variants = {name: pipeline(f"adaptation.learning_rate={rate}", *raw) for name, rate in RATES.items()}
     plan, started = make_plan(Sweep("study", variants)), []
     with leading(Workers(0)) as execute:
         outcome = run_sweep(plan, execute, tracker, lambda job, event: started.append(isinstance(event, Started)))
@@ -23,13 +24,13 @@ def sweep(pipeline, tracker, *overrides):
 def test_a_variant_that_falls_behind_stops_stays_stopped_and_is_whole_in_a_full_grid(pipeline):
     options = ("training.early_stopping=true", "training.validations=4")
     plan, outcome, _ = sweep(pipeline, MlflowTracker("study"), *options)
-    assert ([model["variant"] for model in outcome.models], outcome.failures) == (["good", "wild"], {})
+    assert ([model["variant"] for model in outcome.models], outcome.failures) == (["good", "slow"], {})
     assert plan.adaptations[-1].result()["stopped_at"] == 5
     assert len(MlflowClient(tracking_uri()).search_model_versions()) == 2
     assert sweep(pipeline, MlflowTracker("study"), *options)[1:] == (outcome, 0)
 
     _, whole, _ = sweep(pipeline, Untracked())
-    assert [model["variant"] for model in whole.models] == ["good", "wild", "wilder"]
+    assert [model["variant"] for model in whole.models] == ["good", "slow", "idle"]
     assert whole.models[0]["score"] == outcome.models[0]["score"]
 
 
