@@ -145,6 +145,9 @@ def checkpoint():
 
     def checkpoint(name, **options):
         network = getattr(importlib.import_module(f"spandrel.architectures.{name}"), name)(**SPANDREL[name] | options)
+        for key, weight in network.named_parameters():
+            if name == "NAFNet" and key.endswith(("beta", "gamma")):  # At zero, they would switch every block off.
+                torch.nn.init.constant_(weight, 0.5)
         torch.save(network.state_dict(), f"{name}.pth")
         return f"{name}.pth"
 

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 from torch import Tensor, nn
 
 from ftn_platform.errors import UserError
+from ftn_platform.methods.maps import Unfit, check_fit, mix_outputs
 from ftn_platform.methods.method import Adapter, Reached, fit_map, matching
 
 CONVOLUTIONS = (nn.Conv2d, nn.ConvTranspose2d)
@@ -28,6 +30,8 @@ class Branch(nn.Module, ABC):
     def _after(self, layer: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> Tensor:
         if self.alpha is None:
             return output
+        if self.alpha.ndim:
+            check_fit(output, self.alpha)
         return output.addcmul(fit_map(self.alpha, output), self(output))
 
 
@@ -41,9 +45,11 @@ class FeatureAdapter(Adapter):
             branch.follow(network.get_submodule(name))
 
     def forward(self, network: nn.Module, x: Tensor, alpha: Tensor) -> Tensor:
-        self._set(alpha)
+        self._set(alpha.expand(len(x), -1, -1, -1) if alpha.ndim else alpha)
         try:
-            return network(x)
+            return network(x.clone() if alpha.ndim else x)
+        except Unfit:
+            return mix_outputs(partial(self, network), x, alpha)
         finally:
             self._set(None)
 
@@ -62,7 +68,11 @@ class FeatureAdapter(Adapter):
 def chosen_layers(network: nn.Module, layers: Sequence[str] | None, default: str) -> dict[str, nn.Module]:
     """The `layers` by name, else those in the network's attribute `default`."""
     if not (patterns := layers or getattr(network, default, None)):
-        raise UserError("This method must be told where to attach to your network. Name its modules in layers=[…].")
+        convolutions = [name for name, layer in network.named_modules() if isinstance(layer, CONVOLUTIONS)]
+        raise UserError(
+            "This method must be told where to attach to your network. Name its modules, as in "
+            f"method.layers=[{','.join(convolutions[:2])}], or in Python with layers=[…]."
+        )
     return matching(network, patterns)
 
 

@@ -1,4 +1,4 @@
-"""α as a map, for methods that make the weights a function of α."""
+"""α as a map."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
@@ -15,8 +15,13 @@ _KNOTS = 5
 _PIXELWISE = (nn.Conv2d, nn.ConvTranspose2d, nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.PReLU)
 
 
-class _Unfit(Exception):
-    """A layer's output is not laid out as the image is."""
+class Unfit(Exception):
+    """A layer's output is not laid out as the images are."""
+
+
+def check_fit(output: Tensor, images: Tensor) -> None:
+    if output.ndim != 4 or len(output) != len(images):
+        raise Unfit
 
 
 def mix_layers(
@@ -36,8 +41,7 @@ def mix_layers(
     waiting = set(layers)
 
     def mix(name: str, near: nn.Module, inputs: tuple[Any, ...], options: dict[str, Any], output: Tensor) -> Tensor:
-        if output.ndim != 4 or len(output) != len(x):
-            raise _Unfit
+        check_fit(output, x)
         waiting.discard(name)
         return torch.lerp(output, twin.get_submodule(name)(*inputs, **options), fit_map(alpha, output))
 
@@ -46,7 +50,7 @@ def mix_layers(
             hooks.enter_context(module.register_forward_hook(partial(mix, name), with_kwargs=True))
         try:
             output = network(x.clone())
-        except _Unfit:
+        except Unfit:
             return None
     return None if waiting else output
 

@@ -9,7 +9,7 @@ from ftn_platform.tracking import MlflowTracker, tracking_uri
 from ftn_platform.training import Workers
 from ftn_platform.workflow import Started, Untracked, leading, make_plan, run_sweep
 
-RATES = {"slow": 1e-3, "good": 3e-3, "idle": 1e-9}
+RATES = {"slow": 3e-4, "good": 1e-3, "idle": 1e-9}
 
 
 def sweep(pipeline, tracker, *overrides):
