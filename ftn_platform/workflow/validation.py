@@ -30,6 +30,7 @@ class Validation(Settings):
     fingerprint: str | None = None
     images: int = Evaluation().validation_images
     crop: int = Evaluation().validation_crop
+    train_shards: str | None = None
     test_shards: str | None = None
 
     @classmethod
@@ -42,6 +43,7 @@ class Validation(Settings):
             fingerprint=splits.validation.fingerprint,
             images=options.validation_images,
             crop=options.validation_crop,
+            train_shards=_place(splits.train),
             test_shards=_place(splits.test) if splits.test else None,
         )
 
@@ -72,13 +74,17 @@ def other_images(location: str, task: Task | None, tags: Mapping[str, Mapping[st
     """The images at `location`, unless a version was trained or tested on them. `tags` are by address."""
     images = _paired(shard_once(location, storage.locate(storage.home()) / "shards"), task, "--data")
     for address, own in tags.items():
-        place = Validation.from_tags(own).test_shards
-        tested = _open(place) if place else None
-        if images.fingerprint == own.get("ftn.data.test") or (tested and copies(tested, images)):
+        record = Validation.from_tags(own)
+        if images.fingerprint == own.get("ftn.data.test") or _shares(record.test_shards, images):
             raise UserError(f"--data holds test images of {address}, which must not choose a model. Give others.")
-        if images.fingerprint == own.get("ftn.data.train"):
-            raise UserError(f"--data holds the training images of {address}. Give images that it has not seen.")
+        if images.fingerprint == own.get("ftn.data.train") or _shares(record.train_shards, images, record.held_out):
+            raise UserError(f"--data holds training images of {address}. Give images that it has not seen.")
     return images
+
+
+def _shares(place: str | None, images: ImageSet, held_out: tuple[str, ...] | None = None) -> bool:
+    seen = _open(place) if place else None
+    return bool(seen and {entry.digest for entry in copies(images, seen)} - set(held_out or ()))
 
 
 def _paired(images: ImageSet, task: Task | None, label: str) -> ImageSet:

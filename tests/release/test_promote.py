@@ -97,6 +97,8 @@ def test_other_images_can_be_named_but_not_test_images(cli, register, trained, p
     unrecorded = register(trained, recorded=False)
     for arguments, message in [
         (("promote", FIRST, "--data", "mixed"), "holds test images"),
+        (("promote", FIRST, "--data", photos / "train"), "holds training images"),
+        (("promote", FIRST, "--data", f"{photos / 'train'}::[01].png"), "holds training images"),
         (("promote", unrecorded), "--data"),
         (("promote", "models:/study/9"), "The registry has no"),
         (("promote", "a-folder"), "not a model address"),
