@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -37,12 +38,16 @@ def joining() -> Iterator[float]:
         raise UserError(f"FTN_NODE_WAIT_SECONDS is '{given}'. Set it to a whole number, such as {_WAIT_SECONDS}.")
     embedded: dict[str, Any] = {} if address else {"include_dashboard": False, "object_store_memory": 2**29}
     log.info("Joining the Ray cluster" if address else "Starting Ray")
+    # Ray's processes inherit this. A SIGTERM to all, as from Slurm, would end them before the jobs' checkpoints.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [] if address else [signal.SIGTERM])
     try:
         ray.init(address or "local", logging_level=logging.CRITICAL, log_to_driver=False, **embedded)
     except AuthenticationError:
         raise UserError("The Ray cluster refused this process. Set RAY_AUTH_TOKEN to its token.") from None
     except ConnectionError:
         raise UserError(f"No Ray cluster answers at RAY_ADDRESS={address}. Start it, or unset that.") from None
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     try:
         yield int(given) if address else 0
     finally:

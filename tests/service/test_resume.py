@@ -73,16 +73,16 @@ def test_a_run_killed_in_each_phase_ends_bit_identical(case, tiny, tmp_path, req
         (("train", "quickstart"), signal.SIGTERM),
         (("train", "quickstart", "resources.workers=2"), signal.SIGINT),
         (("sweep", "quickstart"), signal.SIGINT),
+        (("sweep", "quickstart"), signal.SIGTERM),
     ],
-    ids=["train", "two workers", "sweep"],
+    ids=["train", "two workers", "sweep", "terminated sweep"],
 )
 def test_a_signal_brings_a_checkpoint_and_marks_the_runs(command, number, tiny, workspace):
     endless = ("base.steps=10000000", "training.checkpoint_seconds=100000")
     with Process(["ftn", *command, *tiny, CPU, *endless], "run") as run:
         run.says("/10000000")
         assert steps(workspace) == {}
-        # Ctrl-C reaches the whole group.
-        (os.killpg if number == signal.SIGINT else os.kill)(run.popen.pid, number)
+        os.killpg(run.popen.pid, number)  # As Ctrl-C and `timeout` do.
         run.ends(128 + number)
     assert len(steps(workspace)) == 1
     assert "Traceback" not in run.err
