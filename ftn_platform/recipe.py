@@ -26,6 +26,8 @@ def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
     # A network that was trained elsewhere says how much it enlarges, and the task and the patch follow.
     if brought := bool(traits) or isinstance(network, Pretrained):
         traits = traits or network.traits
+        if task.input_follows_level and not task.folders and "levels" not in (pipeline.task.model_extra or {}):
+            raise UserError("Set task.levels=[FIRST,SECOND], where FIRST is the level that the checkpoint serves.")
         task = task.enlarging(traits.scale)
         data = data.model_copy(update={"patch": data.patch + -data.patch % (traits.scale * traits.padding)})
         base = base.model_copy(update={"steps": 0, "learning_rate": Pretrained.learning_rate})

@@ -1,6 +1,7 @@
 """`ftn apply`"""
 
 import os
+import re
 from argparse import Namespace
 from pathlib import PurePosixPath
 
@@ -11,7 +12,7 @@ from ftn_platform.api import load
 from ftn_platform.cli.reply import Reply
 from ftn_platform.data import images_among, list_files, no_images
 from ftn_platform.errors import UserError
-from ftn_platform.images import OTHER_SUFFIXES, SUFFIXES, Picture, check_file_size, decode, encode
+from ftn_platform.images import SUFFIXES, Picture, check_file_size, decode, encode
 from ftn_platform.inference import Processor, ready
 from ftn_platform.progress import StepBars
 from ftn_platform.storage import printable
@@ -19,7 +20,7 @@ from ftn_platform.storage import printable
 
 def run(arguments: Namespace) -> Reply:
     mask = storage.locate(arguments.alpha_map) if arguments.alpha_map else None
-    routes = _routes(arguments.inputs, storage.locate(arguments.out))
+    routes = _routes(arguments.inputs, arguments.out)
     _check_routes(routes, mask)
     dial = ready(load(arguments.model))
     auto = arguments.level == "auto"
@@ -55,6 +56,8 @@ def run(arguments: Namespace) -> Reply:
     if auto and len(routes) == 1:
         (level,) = levels.values()
         alpha, strength = dial.alpha_for(level), f"at level {level:g}"
+        if dial.task and level in dial.task.levels:
+            strength += ", the nearest that this model serves"
     elif auto:
         strength = "at each one's own level"
     else:
@@ -78,10 +81,12 @@ def _write(path: UPath, content: bytes) -> None:
         raise UserError(f"{printable(path)} cannot be written: {error.strerror}.") from None
 
 
-def _routes(inputs: list[str], out: UPath) -> list[tuple[UPath, UPath]]:
+def _routes(inputs: list[str], destination: str) -> list[tuple[UPath, UPath]]:
     """Each input file with its output. Folders keep their structure; among several, each keeps its name."""
+    out = storage.locate(destination)
     with storage.reaching(out):
-        into_folder, onto_file = out.is_dir(), out.is_file()
+        into_folder, onto_file = destination.endswith("/") or out.is_dir(), out.is_file()
+    like_a_file = not into_folder and re.fullmatch(r"\.[a-z][a-z0-9]{2,3}", out.suffix.lower())
     routes = []
     for given in inputs:
         path, name = storage.locate(given), PurePosixPath(given).name
@@ -94,12 +99,16 @@ def _routes(inputs: list[str], out: UPath) -> list[tuple[UPath, UPath]]:
                 raise no_images(given)
             folder = out / path.name if len(inputs) > 1 else out
             routes += [(path / file.name, folder / file.name) for file in files]
-        elif len(inputs) == 1 and not into_folder and out.suffix.lower() in SUFFIXES + OTHER_SUFFIXES:
+        elif len(inputs) == 1 and like_a_file:
             return [(path, _image_path(out))]
         else:
             routes.append((path, _image_path(out / name)))
     if onto_file:
         raise UserError(f"{out} is a file, and the output must be a folder. Choose another -o.")
+    if like_a_file:
+        raise UserError(
+            f"These inputs need a folder, and {out.name} reads as a file. If it is a folder, end it with /."
+        )
     return list(dict.fromkeys(routes))
 
 

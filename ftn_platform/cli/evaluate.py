@@ -39,6 +39,8 @@ class Options(Settings):
 
 def run(arguments: Namespace) -> Reply:
     overrides = parse_overrides(arguments.overrides)
+    if "evaluation.levels" in overrides:
+        raise UserError("Name the levels with --levels, as in --levels 20,50,80.")
     check_source(arguments.data)
     as_it_is = _is_checkpoint(arguments.model)
     dial = ready(Dial(Pretrained(checkpoint=arguments.model).build(), DNI()) if as_it_is else load(arguments.model))
@@ -106,8 +108,8 @@ def _usual_task(scale: int) -> str:
 
 
 def _heading(bench: Bench) -> str:
-    settings = ", ".join(f"{key}={value}" for key, value in bench.task.protocol().items() if key != "name")
-    return f"{bench.task.name} ({settings}) on {len(bench.images)} images"
+    shown = [f"{key}={value}" for key, value in bench.task.protocol().items() if key not in ("name", "levels", "pairs")]
+    return ", ".join([f"{bench.task.name} on {len(bench.images)} images", *shown])
 
 
 def _plain(arguments: Namespace, dial: Dial, bench: Bench) -> Reply:

@@ -94,7 +94,7 @@ def _ranking(plan: Plan, outcome: Outcome) -> list[Any]:
         f"Tables and pictures: {outcome.comparison}",
         "Next:",
         f"  ftn apply {uri} PHOTO.png --level {middle} -o out.png",
-        f"  ftn evaluate {uri} {shlex.quote(pipeline.data.test or 'CLEAN_PHOTOS')}",
+        f"  ftn evaluate {uri} {shlex.quote(pipeline.data.test or ('PAIRS' if task.folders else 'CLEAN_PHOTOS'))}",
     ]
 
 

@@ -11,7 +11,7 @@ def run(arguments: Namespace) -> Reply:
     run_id, page = fetch_report(arguments.name, arguments.run)
     out = storage.locate(arguments.out or ".")
     with storage.reaching(out):
-        if out.is_dir():
+        if out.is_dir() or not (out.suffix or out.exists()):
             out /= f"{arguments.name}-report.html"
     storage.write_atomically(out, page)
     return Reply({"report": str(out), "run_id": run_id}, [f"Wrote {storage.printable(out)}. Open it in a browser."])

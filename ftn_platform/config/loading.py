@@ -78,6 +78,8 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = argument.partition("=")
         if not (key and equals):
             raise UserError(f"'{argument}' is not an override. Write KEY=VALUE, as in base.steps=1000.")
+        if text.startswith("[") and text.endswith(","):
+            raise UserError(f"The list in {key} ends at a space. Write it without spaces, or put it in quotes.")
         is_text = key in _TEXT_KEYS and text != "null"
         overrides[key] = text if is_text else _parse(text, f"The value of {key}")
     return overrides
@@ -150,6 +152,8 @@ def _find(source: str, kind: str, folder: Path, skip: Path | None = None) -> Pat
         return named[source.removesuffix(".yaml")]
     if path.suffix or len(Path(source).parts) > 1:
         raise UserError(f"There is no {kind} file {path}. Give a YAML file or one of: {', '.join(sorted(named))}.")
+    if kind == "sweep" and (_SHIPPED / "pipelines" / f"{source}.yaml").is_file():
+        raise UserError(f"{source} is a pipeline. Run it with `ftn train`, or name it in a sweep's `pipeline`.")
     raise unknown(kind, source, named)
 
 

@@ -50,7 +50,7 @@ def validate(schema: type[S], values: Mapping[str, Any], section: str = "") -> S
     if problem["type"] == "extra_forbidden":
         raise unknown("key", _first_leaf(key, problem["input"]), _keys(schema, prefix))
     if problem["type"] == "missing" and isinstance(problem["loc"][-1], str):
-        raise UserError(f"{key} is not set. Add it to the YAML file.")
+        raise UserError(f"{key} is not set. Pass {key}=…, or add it to the YAML file.")
     if problem["type"] == "value_error":
         raise UserError(f"{key}: {problem['ctx']['error']}")
     if problem["type"] == "missing":

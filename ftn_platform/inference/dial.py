@@ -64,6 +64,8 @@ class Dial(nn.Module):
 
     def forward(self, x: Tensor, alpha: float | Tensor) -> Tensor:
         """`x` is float (B, C, H, W) in [0, 1]. `alpha` is a number, or a (B, 1, H, W) map, in [0, 1]."""
+        if not (isinstance(x, Tensor) and x.is_floating_point()):
+            raise UserError("A dial takes a float torch.Tensor of the shape (B, C, H, W), with values in [0, 1].")
         weight = next(self.network.parameters())
         alpha = torch.as_tensor(alpha, dtype=weight.dtype, device=weight.device)
         if alpha.ndim and not (

@@ -44,7 +44,7 @@ class Parameters(Settings):
     """From 0 (the base) to 1."""
     level: float | Literal["auto"] | None = None
     """A level such as σ, at its calibrated α. `auto` estimates the image's own."""
-    format: Literal["png", "jpeg", "webp", "tiff", "bmp"] | None = None
+    format: Literal["png", "jpeg", "jpg", "webp", "tiff", "bmp"] | None = None
     """Of the result. By default, the input's."""
 
 

@@ -46,6 +46,8 @@ def test_a_folder_keeps_its_structure_and_one_bad_file_stops_no_other(cli):
         (("in", "-o", "link"), "overwrite an input"),
         (("in", "-o", "in/sub"), "overwrite an input"),
         (("in/0.png", "in/sub/0.png", "-o", "out"), "would both be written"),
+        (("in/0.png", "-o", "out.pgn"), "not an image file"),
+        (("in", "-o", "out.png"), "need a folder"),
     ],
 )
 def test_no_input_is_overwritten_and_no_two_share_an_output(cli, arguments, message):

@@ -77,7 +77,12 @@ def test_specialists_stand_beside_the_dial_and_the_first_is_its_base(cli, tiny):
 @pytest.mark.parametrize("path", sorted(CHECKOUT.glob("*s/*.yaml")), ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_every_shipped_file_is_valid(vgg, checkpoint, photos, path):
     sweep = path.parent.name == "sweeps"
-    own = {"network.checkpoint": checkpoint("DnCNN"), "data.train": str(photos)} if path.stem == "pretrained" else {}
+    own = {}
+    if path.stem == "pretrained":
+        own = {"network.checkpoint": checkpoint("DnCNN"), "data.train": str(photos)}
+        with pytest.raises(ftn.UserError, match=r"Set task\.levels"):
+            resolve(load_pipeline("pretrained", own))
+        own["task.levels"] = [25, 50]
     for pipeline in load_sweep(path.stem, {}).variants.values() if sweep else [load_pipeline(path.stem, own)]:
         # These two need the `iqa` extra and its weights.
         metrics = tuple(set(pipeline.evaluation.metrics) - {"niqe", "pi"})

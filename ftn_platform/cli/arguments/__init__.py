@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from ftn_platform.cli.arguments import jobs, models, release
 
@@ -12,6 +13,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         description="Train image networks with a strength dial.",
         epilog="Start with: ftn sweep quickstart",
     )
+    # A checkout that is not installed has no version, and runs all the same.
+    parser.add_argument("--version", action="version", version=version("ftn-platform") if "--version" in argv else "")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
