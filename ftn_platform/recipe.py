@@ -11,6 +11,7 @@ from ftn_platform.tasks import TASKS
 
 # A network that has trained for long sits in a narrow valley, which a method's full rate would leave.
 _GENTLER = 0.1
+_FINE_TUNING = 1e-4
 
 
 def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
@@ -30,7 +31,7 @@ def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
             raise UserError("Set task.levels=[FIRST,SECOND], where FIRST is the level that the checkpoint serves.")
         task = task.enlarging(traits.scale)
         data = data.model_copy(update={"patch": data.patch + -data.patch % (traits.scale * traits.padding)})
-        base = base.model_copy(update={"steps": 0, "learning_rate": Pretrained.learning_rate})
+        base = base.model_copy(update={"steps": 0, "learning_rate": _FINE_TUNING})
     elif not base.steps:
         raise UserError("base.steps is 0, so the base would stay random. Raise it, or set network.checkpoint.")
 

@@ -29,18 +29,28 @@ def start(setting: Setting) -> None:
 
 
 def overhead(setting: Setting) -> None:
-    """The same base and adaptation as two trials of a sweep, and with neither Ray nor MLflow."""
-    sweep = setting.scratch / "one.yaml"
-    sweep.write_text(json.dumps({"pipeline": "quickstart", "variants": {"one": {}}}))
-    options = ["base.steps=10", "adaptation.steps=3000", "training.validations=0", "data.test=null", "--json"]
-    ours, bare = [], []
-    for turn in range(2):
-        for runs, command in ((ours, ["sweep", sweep]), (bare, ["train", "quickstart", "--untracked"])):
-            seconds, reply = ftn(*command, *options, FTN_HOME=str(setting.scratch / f"{command[0]}-{turn}"))
-            runs.append((seconds, json.loads(reply)["models"][0]["seconds"]))
-    (whole, job), (bare_whole, bare_job) = (map(min, zip(*runs, strict=True)) for runs in (ours, bare))
-    print(f"Ray and MLflow, their start included: {((whole - job) - (bare_whole - bare_job)) / 2:.1f} s per trial")
-    show("A job of 3000 steps under them, beside a bare one", job, bare_job, "s")
+    """Jobs run one after another, as trials of a sweep and with neither Ray nor MLflow."""
+
+    def run(variants: int, steps: int, cores: int) -> tuple[float, float]:
+        """The seconds outside the adaptations, and inside one. With no variants it is a bare `ftn train`."""
+        sweep, home = setting.scratch / "few.yaml", setting.scratch / f"overhead-{variants}-{steps}-{cores}"
+        sweep.write_text(json.dumps({"pipeline": "quickstart", "search": {"method.depth": [*range(2, 2 + variants)]}}))
+        command = ["sweep", sweep] if variants else ["train", "quickstart", "--untracked"]
+        command += ["base.steps=10", f"adaptation.steps={steps}", "training.validations=0", "data.test=null", "--json"]
+        command.append(f"resources.cpus_per_worker={cores}")
+        seconds, reply = ftn(*command, FTN_HOME=str(home), OMP_NUM_THREADS=str(cores))
+        jobs = [model["seconds"] for model in json.loads(reply)["models"]]
+        return seconds - sum(jobs), jobs[0]
+
+    cores = os.cpu_count()
+    bare, two, six = (run(variants, 10, cores)[0] for variants in (0, 1, 5))
+    print(
+        f"Ray and MLflow per trial, their start included: {(two - bare) / 2:.1f} s of 2, {(six - bare) / 6:.1f} s of 6"
+    )
+    print(f"  Each further trial: {(six - two) / 4:.1f} s", flush=True)
+    for used in (cores, cores - 1):
+        ours, theirs = (run(variants, 3000, used)[1] for variants in (1, 0))
+        show(f"A job of 3000 steps on {used} of {cores} cores under them, beside a bare one", ours, theirs, "s")
 
 
 def search(setting: Setting) -> None:

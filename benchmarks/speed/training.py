@@ -47,8 +47,8 @@ def recipe(setting: Setting) -> None:
         return validation_psnr(network, pipeline), seconds
 
     target, theirs = run(PUBLISHED_STEPS, **PUBLISHED)
-    for count in (150, 200, 250, 300, 350, 400, 500, 750, 1000, 1500, PUBLISHED_STEPS):
-        psnr, ours = run(count)
+    for count in (150, 200, 250, 300, 350, 375, 400, 450, 500, 750, 1000, 1500, PUBLISHED_STEPS):
+        psnr, ours = run(count, task__loss="rmse")
         print(f"  {count} steps of the default recipe: {psnr:.2f} dB")
         if psnr >= target:
             show(f"Time to the published recipe's {target:.2f} dB", ours, theirs, "s", theirs / ours)

@@ -24,6 +24,11 @@ class AdaFMNet(Architecture):
     def traits(self) -> Traits:
         return Traits(colours=self.colours, multiple=2, reach=4 * self.blocks + 8)
 
+    @property
+    def learning_rate(self) -> float:
+        # An Adam step moves the output by about the width times the root of the depth.
+        return min(1e-3 * 64 / self.channels * (16 / self.blocks) ** 0.5, 4e-3)
+
     def build(self) -> Network:
         return AdaFMNetwork(self)
 

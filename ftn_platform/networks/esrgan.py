@@ -1,6 +1,6 @@
 """ESRGAN's generator (Wang et al. 2018), from spandrel."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from pydantic import Field
 from torch import Tensor
@@ -10,8 +10,6 @@ from ftn_platform.networks.network import MAX_REACH, Architecture, Network, Trai
 
 
 class ESRGAN(Architecture):
-    learning_rate: ClassVar[float] = 2e-4
-
     name: str = "esrgan"
     channels: int = Field(64, ge=1, le=1024)
     """Width between the dense blocks."""
@@ -26,6 +24,10 @@ class ESRGAN(Architecture):
     def traits(self) -> Traits:
         # In theory 23 blocks reach 350 pixels, but each block passes on a fifth of a fifth of what it adds.
         return Traits(colours=self.colours, scale=self.scale, reach=min(15 * self.blocks + 4, MAX_REACH))
+
+    @property
+    def learning_rate(self) -> float:
+        return 2e-4
 
     def build(self) -> Network:
         return ESRGANetwork(self)

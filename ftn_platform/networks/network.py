@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -38,8 +38,10 @@ class Traits:
 class Architecture(Named):
     """The options from which a network is built, and rebuilt when a model is loaded."""
 
-    learning_rate: ClassVar[float] = 1e-3
-    """The default for phase 1."""
+    @property
+    def learning_rate(self) -> float:
+        """The default for phase 1."""
+        return 1e-3
 
     @property
     @abstractmethod

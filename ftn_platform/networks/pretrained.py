@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import safetensors.torch
 import torch
@@ -30,8 +30,6 @@ _ALIGNMENT = 16
 
 
 class Pretrained(Architecture):
-    learning_rate: ClassVar[float] = 1e-4
-
     name: str = "pretrained"
     checkpoint: str = Field(min_length=1)
     """A `.pth`, `.pt`, `.ckpt` or `.safetensors` file or URL. Setting it chooses this network."""

@@ -51,6 +51,10 @@ def joining() -> Iterator[float]:
     try:
         yield int(given) if address else 0
     finally:
+        if not address:  # Ray would give each a second to heed SIGTERM.
+            node = ray._private.worker.global_worker.node
+            for end in (node.kill_log_monitor, node.kill_monitor, node.kill_dashboard):
+                end(check_alive=False)
         ray.shutdown()
 
 

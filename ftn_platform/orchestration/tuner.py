@@ -77,6 +77,7 @@ def _execute(
         # Tune prints at any verbosity, and we show the progress ourselves.
         with relay.running(), redirect_stdout(io.StringIO()):
             results = tuner.fit()
+    ray.kill(mailbox)  # Tune keeps a handle to it.
     crashes = {
         result.config["job"]: result.error or (result.metrics or {}).get("crash")
         for result in (results[index] for index in range(len(results)))
