@@ -15,7 +15,7 @@ from ray import tune
 from ftn_platform.config import Resources
 from ftn_platform.metrics.weights import share_weights
 from ftn_platform.orchestration.capacity import Nodes, jobs_at_once
-from ftn_platform.orchestration.mailbox import Mailbox
+from ftn_platform.orchestration.mailbox import Handle, Mailbox
 from ftn_platform.orchestration.nodes import ON_HEAD, await_room, joining, present_nodes
 from ftn_platform.orchestration.relay import Relay
 from ftn_platform.orchestration.trial import Work, run_trial
@@ -55,7 +55,7 @@ def _execute(
     at_once = max(
         min(jobs_at_once(own.resources, nodes) for own in work.values()) for nodes in (first, present_nodes())
     )
-    mailbox = ray.remote(Mailbox).options(num_cpus=0, resources=ON_HEAD).remote()
+    mailbox: Handle = ray.remote(Mailbox).options(num_cpus=0, resources=ON_HEAD).remote()
     relay = Relay(mailbox, jobs, emit)
     # Jobs resume from their own checkpoints, so Ray's state need not outlive this call or wait for `storage`.
     with TemporaryDirectory(prefix="ftn-ray-", ignore_cleanup_errors=True) as scratch:
