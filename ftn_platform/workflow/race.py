@@ -1,16 +1,15 @@
-"""Early stopping: asynchronous successive halving, decided by each job itself from what its rivals have stored.
+"""Early stopping: an asynchronous race, decided by each job itself from what its rivals have stored.
 
 A trial that Tune stops can keep its workers' resources, and would leave nothing for a resumed sweep to go by.
 """
-
-import math
 
 from ftn_platform import storage
 from ftn_platform.training import Workers
 from ftn_platform.workflow.plan import Job
 
 FORMAT = 1
-_KEPT_SHARE = 1 / 3
+# In units of the score. Early leads smaller than this often turn round as the rate falls.
+_MARGIN = 0.02
 
 
 class Outrun(Exception):
@@ -33,4 +32,4 @@ def _is_behind(job: Job, rung: int, score: float) -> bool:
     storage.write_document(folder / f"{job.key}.json", FORMAT, {"score": score})
     files = storage.retrying(folder, lambda: list(folder.glob("*.json")))
     scores = [storage.read_document(file, FORMAT)["score"] for file in files]
-    return sum(other > score for other in scores) >= math.ceil(len(scores) * _KEPT_SHARE)
+    return max(scores) > score + _MARGIN
