@@ -87,6 +87,8 @@ class Training(Settings):
     """Stop the variants of a sweep that fall behind."""
     checkpoint_seconds: NonNegativeFloat = 120
     """Time between checkpoints."""
+    profile: bool = False
+    """Write a profiler trace of a few steps to each job's run."""
 
 
 class Evaluation(Settings):
