@@ -22,6 +22,8 @@ if TYPE_CHECKING:
         build_network,
         export,
         load,
+        promote,
+        rollback,
         trainable,
     )
 
@@ -40,6 +42,8 @@ __all__ = [
     "build_network",
     "export",
     "load",
+    "promote",
+    "rollback",
     "trainable",
 ]
 

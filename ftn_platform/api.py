@@ -12,6 +12,7 @@ from ftn_platform.exporting import export
 from ftn_platform.inference import Dial, attach, load_folder
 from ftn_platform.methods import DNI, FTN, AdaFM, CFSNet, DynamicNet, FullFTN
 from ftn_platform.networks import build_network, clone
+from ftn_platform.promotion import TOLERANCE
 
 __all__ = [
     "DNI",
@@ -28,6 +29,8 @@ __all__ = [
     "build_network",
     "export",
     "load",
+    "promote",
+    "rollback",
     "trainable",
 ]
 
@@ -97,6 +100,33 @@ def adapt(
     model.adapter.load_state_dict(trained.adapter.state_dict())
     model.task, model.calibration = trained.task, trained.calibration
     return report.as_json()
+
+
+def promote(
+    model: str,
+    *,
+    reason: str | None = None,
+    data: Location | None = None,
+    tolerance: float = TOLERANCE,
+    force: bool = False,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Scores `models:/NAME/VERSION` against the champion, and makes it the champion if it passes.
+
+    Returns what `ftn promote --json` prints. A refusal raises nothing: `outcome` is "refused", with `objections`.
+    """
+    from ftn_platform.promotion import policy
+
+    if not isinstance(model, str):
+        raise UserError(f"promote takes an address such as 'models:/NAME/VERSION', not a {type(model).__name__}.")
+    return policy.promote(model, reason=reason, data=data, tolerance=tolerance, force=force, dry_run=dry_run)
+
+
+def rollback(name: str, *, reason: str | None = None) -> dict[str, Any]:
+    """Restores the previous champion of the registered model `name`. Returns what `ftn rollback --json` prints."""
+    from ftn_platform.promotion import policy
+
+    return policy.rollback(name, reason=reason)
 
 
 def trainable(pipeline: Location, settings: Mapping[str, Any] | None = None) -> Callable[[dict[str, Any]], None]:

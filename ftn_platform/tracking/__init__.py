@@ -7,7 +7,7 @@ os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 
-from ftn_platform.tracking.champion import Move, Title
+from ftn_platform.tracking.champion import AliasChange, ChampionAlias
 from ftn_platform.tracking.store import tracking_uri, ui_command
 from ftn_platform.tracking.sweeps import fetch_report
 from ftn_platform.tracking.tracker import MlflowTracker
@@ -15,9 +15,9 @@ from ftn_platform.tracking.versions import Version, download_model, find_version
 from ftn_platform.tracking.views import latest_views, save_view
 
 __all__ = [
+    "AliasChange",
+    "ChampionAlias",
     "MlflowTracker",
-    "Move",
-    "Title",
     "Version",
     "download_model",
     "fetch_report",

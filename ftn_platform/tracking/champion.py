@@ -1,4 +1,4 @@
-"""The `champion` alias of a registered model, and the record of its moves."""
+"""The `champion` alias of a registered model, and the history of its changes."""
 
 import getpass
 import json
@@ -28,7 +28,9 @@ def _user() -> str:
         return f"uid {os.getuid()}"
 
 
-class Move(Settings):
+class AliasChange(Settings):
+    """One promotion or rollback, as it is stored in a tag of the registered model."""
+
     action: Literal["promote", "rollback"]
     version: int
     previous: int | None
@@ -45,22 +47,22 @@ class Move(Settings):
     """The fingerprint of the images that gave the scores."""
 
 
-def succession(history: Iterable[Move]) -> list[int]:
-    """The champions that no rollback has undone, oldest first. They include those that were set by hand."""
-    line: list[int] = []
-    for move in history:
-        if move.previous is not None and line[-1:] != [move.previous]:
-            line.append(move.previous)
-        if move.action == "promote":
-            line.append(move.version)
+def champion_stack(history: Iterable[AliasChange]) -> list[int]:
+    """The champions that no rollback has undone, oldest first, including those set by hand in MLflow."""
+    stack: list[int] = []
+    for change in history:
+        if change.previous is not None and stack[-1:] != [change.previous]:
+            stack.append(change.previous)
+        if change.action == "promote":
+            stack.append(change.version)
         else:
-            while line and line[-1] != move.version:
-                line.pop()
-    return line
+            while stack and stack[-1] != change.version:
+                stack.pop()
+    return stack
 
 
-class Title:
-    """Who holds the alias, and how it came to be, at the moment that this was made."""
+class ChampionAlias:
+    """A snapshot of the alias: the `version` that it names, if any, and its `history`."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -68,37 +70,40 @@ class Title:
             self._client = connect()
             model = self._client.get_registered_model(name)
             records = sorted((key, text) for key, text in model.tags.items() if key.startswith(_HISTORY))
-        self.history = [Move(**storage.parse_document(UPath(key), FORMAT, text.encode())) for key, text in records]
+        self.history = [
+            AliasChange(**storage.parse_document(UPath(key), FORMAT, text.encode())) for key, text in records
+        ]
         self._next = int(records[-1][0].removeprefix(_HISTORY)) + 1 if records else 1
-        self.holder = find_version(f"models:/{name}/{model.aliases[ALIAS]}") if ALIAS in model.aliases else None
+        self.version = find_version(f"models:/{name}/{model.aliases[ALIAS]}") if ALIAS in model.aliases else None
 
-    def predecessor(self) -> Version:
-        """Whom a rollback restores. Deleted versions are passed over."""
+    def previous_version(self) -> Version:
+        """The version that a rollback restores. Deleted versions are skipped."""
         with looking_up(f"model called '{self._name}'"):
             versions = self._client.search_model_versions(f"name = '{self._name}'")
-        others = {Version(self._name, int(version.version)) for version in versions} - {self.holder}
-        for number in reversed(succession(self.history)):
+        others = {Version(self._name, int(version.version)) for version in versions} - {self.version}
+        for number in reversed(champion_stack(self.history)):
             if (version := Version(self._name, number)) in others:
                 return version
         raise UserError(f"'{self._name}' has no earlier champion to go back to. `ftn promote` can name any version.")
 
-    def move(self, move: Move) -> None:
-        """Refuses if another process has moved the alias since, as the decision was about the old holder."""
+    def apply(self, change: AliasChange) -> None:
+        """Moves the alias and records that, unless another process has moved it since this snapshot."""
         with storage.lock(storage.locate(storage.home() / "champion")):
-            if (now := Title(self._name)).holder != self.holder:
+            if (now := ChampionAlias(self._name)).version != self.version:
                 raise UserError(f"The champion of '{self._name}' changed meanwhile. Run the command again.")
-            record = json.dumps({"format": FORMAT, **move.model_dump()})
-            with looking_up(f"version {move.version} of '{self._name}'"):
-                # After a crash between the two, the move counts as made by hand, and a rollback still undoes it.
-                self._client.set_registered_model_alias(self._name, ALIAS, str(move.version))
+            record = json.dumps({"format": FORMAT, **change.model_dump()})
+            with looking_up(f"version {change.version} of '{self._name}'"):
+                # After a crash between the two, the change counts as made by hand, and a rollback still undoes it.
+                self._client.set_registered_model_alias(self._name, ALIAS, str(change.version))
                 self._client.set_registered_model_tag(self._name, f"{_HISTORY}{now._next:06d}", record)
-        if move.action == "promote":
-            self.note(move.version, "Forced" if move.forced else "Promoted", " ".join([move.why, *move.objections]))
-        elif move.previous is not None:
-            self.note(move.previous, "Rolled back", move.why)
+        if change.action == "promote":
+            event = "Forced" if change.forced else "Promoted"
+            self.tag_version(change.version, event, " ".join([change.why, *change.objections]))
+        elif change.previous is not None:
+            self.tag_version(change.previous, "Rolled back", change.why)
 
-    def note(self, number: int, event: str, why: str) -> None:
-        """Says on a version's own page what last happened to it."""
+    def tag_version(self, number: int, event: str, why: str) -> None:
+        """Sets the version's tag `gate`, so that its page in the UI says what last happened to it."""
         text = f"{event} by {_user()} on {datetime.now(UTC):%Y-%m-%d %H:%M} UTC. {why}"
         with looking_up(f"version {number} of '{self._name}'"):
             self._client.set_model_version_tag(self._name, str(number), "gate", text)

@@ -16,15 +16,15 @@ from PIL import Image
 import ftn_platform as ftn
 from ftn_platform.inference import Calibration
 from ftn_platform.tasks import TASKS
-from ftn_platform.tracking import Move, Title, find_version
-from ftn_platform.tracking.champion import succession
+from ftn_platform.tracking import AliasChange, ChampionAlias, find_version
+from ftn_platform.tracking.champion import champion_stack
 
 FIRST = "models:/study/1"
 
 
 def champion():
-    holder = Title("study").holder
-    return holder and holder.address
+    version = ChampionAlias("study").version
+    return version and version.address
 
 
 def refusal(answer):
@@ -41,9 +41,44 @@ def test_the_gate_scores_the_images_that_ranked_the_version_and_records_who_when
     assert answer["candidate"]["protocol"] == validation["protocol"]
     assert answer["candidate"]["score"] == pytest.approx(validation["score"], abs=0.01)
     assert cli("promote", FIRST, "--json").json["outcome"] == "unchanged"
-    (move,) = Title("study").history
-    assert (move.version, move.who, move.why, move.forced) == (1, getpass.getuser(), "it's <b>fine</b>", False)
-    assert start <= datetime.fromisoformat(move.when) <= datetime.now(UTC)
+    (change,) = ChampionAlias("study").history
+    assert (change.version, change.who, change.why, change.forced) == (1, getpass.getuser(), "it's <b>fine</b>", False)
+    assert start <= datetime.fromisoformat(change.when) <= datetime.now(UTC)
+
+
+def test_python_promotes_and_rolls_back_with_the_results_that_the_commands_print(
+    cli, register, trained, hollow, photos
+):
+    second, collapsed = register(trained), register(hollow)
+    assert ftn.promote(FIRST)["outcome"] == "promoted"
+    dry_run = ftn.promote(second, data=photos / "validation", dry_run=True)
+    assert dry_run == cli("promote", second, "--data", photos / "validation", "--dry-run", "--json").json
+    assert (dry_run["outcome"], champion()) == ("passed", FIRST)
+    assert (ftn.promote(collapsed)["outcome"], champion()) == ("refused", FIRST)
+
+    promoted = ftn.promote(second, reason="Sharper")
+    assert (promoted["previous"], promoted["record"]["why"], champion()) == (FIRST, "Sharper", second)
+    restored = ftn.rollback("study", reason="Banding")
+    assert (restored["model"], restored["previous"], restored["record"]["why"]) == (FIRST, second, "Banding")
+    assert json.loads(json.dumps([promoted, restored])) == [promoted, restored]
+
+    for mistake, message in [
+        (lambda: ftn.promote(trained), "not a Dial"),
+        (lambda: ftn.promote(second, tolerance=float("nan")), "from 0 up"),
+        (lambda: ftn.promote(second, tolerance=-1), "from 0 up"),
+        (lambda: ftn.rollback("study", reason="x" * 501), "Shorten it"),
+    ]:
+        with pytest.raises(ftn.UserError, match=message):
+            mistake()
+    assert champion() == FIRST
+
+
+def test_the_commands_print_both_scores_and_what_to_do_next(cli, register, trained):
+    assert "Next: ftn serve models:/study@champion" in cli("promote", FIRST).out
+    printed = cli("promote", register(trained)).out
+    for text in ("level 50", "candidate, version 2", "champion, version 1", "`ftn rollback study` restores version 1"):
+        assert text in printed
+    assert f"{FIRST} is the champion again, in place of version 2." in cli("rollback", "study").out
 
 
 def test_good_ends_with_a_bad_middle_are_refused_even_with_no_champion(cli, register, trained, hollow):
@@ -56,9 +91,9 @@ def test_good_ends_with_a_bad_middle_are_refused_even_with_no_champion(cli, regi
     assert find_version(address).tags["gate"].startswith("Refused by")
 
     assert "by force" in cli("promote", address, "--force").out
-    (move,) = Title("study").history
-    assert move.forced
-    assert "collapses" in move.objections[0]
+    (change,) = ChampionAlias("study").history
+    assert change.forced
+    assert "collapses" in change.objections[0]
 
 
 def test_a_worse_broken_or_different_model_is_refused(cli, register, trained):
@@ -103,6 +138,7 @@ def test_other_images_can_be_named_but_not_test_images(cli, register, trained, p
         (("promote", "models:/study/9"), "The registry has no"),
         (("promote", "a-folder"), "not a model address"),
         (("promote", FIRST, "--tolerance", "nan"), "from 0 up"),
+        (("promote", FIRST, "--reason", "x" * 501), "Shorten it to 500"),
         (("rollback", "study"), "no earlier champion"),
         (("rollback", "stud"), "no model called 'stud'"),
         (("serve", "models:/study@champion", "--port", 28731, "--max-queue", 0), "greater than 0"),
@@ -118,10 +154,10 @@ def test_rollbacks_walk_back_past_deleted_versions_and_moves_by_hand(cli, client
     second, third, _ = (register(trained) for _ in range(3))
     for address in (FIRST, second, third):
         assert cli("promote", address).status == 0
-    stale = Title("study")
+    stale = ChampionAlias("study")
     client.set_registered_model_alias("study", "champion", "4")
     with pytest.raises(ftn.UserError, match="changed meanwhile"):
-        stale.move(Move(action="promote", version=1, previous=3, why="late"))
+        stale.apply(AliasChange(action="promote", version=1, previous=3, why="late"))
     client.delete_model_version("study", "2")
     assert [cli("rollback", "study", "--json").json["model"] for _ in range(2)] == [third, FIRST]
     assert (cli("rollback", "study").status, champion()) == (2, FIRST)
@@ -134,11 +170,11 @@ def test_a_rollback_undoes_the_latest_promotion_that_stands(steps):
         previous = expected[-1] if expected else None
         if step and step != previous:
             expected.append(step)
-            history.append(Move(action="promote", version=step, previous=previous, why=""))
+            history.append(AliasChange(action="promote", version=step, previous=previous, why=""))
         elif not step and len(expected) > 1:
             expected.pop()
-            history.append(Move(action="rollback", version=expected[-1], previous=previous, why=""))
-    assert succession(history) == expected
+            history.append(AliasChange(action="rollback", version=expected[-1], previous=previous, why=""))
+    assert champion_stack(history) == expected
 
 
 def test_training_again_does_not_undo_a_rollback(cli, client, tiny):

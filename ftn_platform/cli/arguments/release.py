@@ -1,13 +1,11 @@
 """The commands that compare models and put one into production."""
 
 import argparse
-import math
 
 from ftn_platform.cli.arguments.values import DATA, MODEL, Command, number, path
+from ftn_platform.promotion import TOLERANCE
 
-TOLERANCE = 0.05
 _DEFAULT = "(default: %(default)s)"
-_MAX_REASON = 500
 
 
 def declare(command: Command) -> None:
@@ -22,16 +20,14 @@ def declare(command: Command) -> None:
     promote = command("promote", "Score a version against the champion, and make it the champion if it passes.")
     promote.add_argument("model", metavar="MODEL", help="models:/NAME/VERSION or models:/NAME@ALIAS")
     promote.add_argument("--data", type=path, help=f"validation images in place of the version's own: {DATA}")
-    promote.add_argument(
-        "--tolerance", type=_tolerance, default=TOLERANCE, help=f"how much lower it may score {_DEFAULT}"
-    )
+    promote.add_argument("--tolerance", type=number, default=TOLERANCE, help=f"how much lower it may score {_DEFAULT}")
     promote.add_argument("--force", action="store_true", help="promote it even if it fails; this is recorded")
     promote.add_argument("--dry-run", action="store_true", help="give the verdict and change nothing")
 
     rollback = command("rollback", "Restore the previous champion.")
     rollback.add_argument("name", metavar="NAME", help="the registered model, such as quickstart")
     for move in (promote, rollback):
-        move.add_argument("--reason", type=_reason, help="why, for the record")
+        move.add_argument("--reason", help="why, for the record")
 
     serve = command("serve", "Serve a model over HTTP, with a slider page. A server on an alias follows it.")
     serve.add_argument("model", metavar="MODEL", help=MODEL)
@@ -46,15 +42,3 @@ def _port(text: str) -> int:
     if not (text.isdecimal() and 0 < int(text) < 2**16):
         raise argparse.ArgumentTypeError(f"'{text}' is not a port from 1 to 65535")
     return int(text)
-
-
-def _tolerance(text: str) -> float:
-    if not 0 <= (tolerance := number(text)) < math.inf:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a number from 0 up")
-    return tolerance
-
-
-def _reason(text: str) -> str:
-    if len(text) > _MAX_REASON:
-        raise argparse.ArgumentTypeError(f"it has {len(text)} characters; shorten it to {_MAX_REASON}")
-    return text
