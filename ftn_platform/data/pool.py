@@ -29,6 +29,16 @@ def check_pool(images: ImageSet, data: Data, colours: int) -> None:
         raise UserError(f"data.pool is too small for {largest.name}. Set it to {needed // 10**6 + 1}MB or more.")
 
 
+def fits_pool(images: ImageSet, data: Data, colours: int) -> bool:
+    """Whether every phase holds all its training images at once. If so, the batches do not depend on `data.pool`."""
+    if not isinstance(images, PairedSet):
+        return colours * sum(entry.area for entry in images.entries) <= data.pool
+    # An adaptation divides the pool among all levels but the base's, which may be either end.
+    share = data.pool // max(len(images.partners) - 1, 1)
+    areas = (sum(entry.area for entry in images.at(level).entries) for level in images.partners)
+    return 2 * colours * max(areas) <= share
+
+
 class Pool:
     """Batches of randomly cropped, flipped and transposed patches.
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ftn_platform.config import Data
-from ftn_platform.data import Pool
+from ftn_platform.data import Pool, fits_pool
 from ftn_platform.errors import UserError
 
 COUNT = 30
@@ -81,3 +81,10 @@ def test_shuffled_colours_are_the_same_channels_in_another_order(images):
 def test_a_pool_too_small_for_an_image_is_refused(images):
     with pytest.raises(UserError, match=r"data\.pool is too small"):
         pool(images, 1000)
+
+
+def test_a_set_fits_exactly_when_a_larger_pool_gives_the_same_batches(images):
+    for size in (SET_BYTES - 1, SET_BYTES):
+        with pool(images, size) as small, pool(images, 2 * SET_BYTES) as large:
+            same = torch.equal(small.batch(5), large.batch(5))
+        assert fits_pool(images, Data(train="grid", pool=size), 3) == same == (size == SET_BYTES)

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import ftn_platform as ftn
+from ftn_platform.data import fits_pool
 from ftn_platform.tasks import TASKS
 from ftn_platform.training import Workers
 from ftn_platform.training.batches import batches
@@ -80,3 +81,18 @@ def test_folders_that_do_not_pair_up_are_refused_with_the_cause(pipeline, damage
     damage()
     with pytest.raises(ftn.UserError, match=cause):
         splits_of(pipeline(*TASK))
+
+
+def test_pairs_fit_exactly_when_a_larger_pool_gives_the_same_batches(pipeline):
+    write_pairs()
+    images = splits_of(pipeline(*TASK)).train
+    needed = 2 * 2 * 3 * sum(entry.area for entry in images.entries)
+
+    def batch(pool):
+        recipe = pipeline(*TASK, f"data.pool={pool}")
+        with batches(TASKS.resolve(recipe.task), images, recipe, 3, True, Workers(0)) as draw:
+            return fits_pool(images, recipe.data, 3), draw(3)[1]
+
+    for pool in (needed - 1, needed):
+        fits, clean = batch(pool)
+        assert fits == torch.equal(clean, batch(2 * needed)[1]) == (pool == needed)
