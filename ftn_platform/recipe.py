@@ -31,7 +31,10 @@ def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
             raise UserError("Set task.levels=[FIRST,SECOND], where FIRST is the level that the checkpoint serves.")
         task = task.enlarging(traits.scale)
         data = data.model_copy(update={"patch": data.patch + -data.patch % (traits.scale * traits.padding)})
-        base = base.model_copy(update={"steps": 0, "learning_rate": _FINE_TUNING})
+        steps = base.steps if "steps" in base.model_fields_set else 0
+        # A rate that no job uses must not change the jobs' keys.
+        rate = base.learning_rate if steps or pipeline.specialists.steps else None
+        base = base.model_copy(update={"steps": steps, "learning_rate": rate or _FINE_TUNING})
     elif not base.steps:
         raise UserError("base.steps is 0, so the base would stay random. Raise it, or set network.checkpoint.")
 

@@ -2,7 +2,7 @@
 
 from ftn_platform.config.loading import Sweep, flatten, load_pipeline, load_sweep, override, parse_overrides
 from ftn_platform.config.pipeline import Data, Evaluation, Pair, Phase, Pipeline, Resources, Training
-from ftn_platform.config.settings import Choice, Named, Registry, Settings, validate
+from ftn_platform.config.settings import Choice, Named, Registry, Settings, Size, validate
 
 __all__ = [
     "Choice",
@@ -15,6 +15,7 @@ __all__ = [
     "Registry",
     "Resources",
     "Settings",
+    "Size",
     "Sweep",
     "Training",
     "flatten",

@@ -8,20 +8,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
+from ftn_platform.config.parsing import MAX_BYTES, MAX_DEPTH, parse_argument, parse_yaml
 from ftn_platform.config.pipeline import Pipeline
 from ftn_platform.config.settings import Settings, validate
 from ftn_platform.errors import UserError, unknown
 
 MAX_VARIANTS = 1000
 
-# Keys whose values are text, whatever YAML would make of `007` or `2024-05-01`.
-_TEXT_KEYS = {"name", "storage", "data.train", "data.validation", "data.test", "network.checkpoint"}
-_SYNTAX = "Use plain spaces, not tabs or no-break spaces, and put text with : # or \\ in single quotes."
+# What a recipe says about training its own network from scratch, which does not suit a checkpoint.
+_FROM_SCRATCH = ("base.steps", "base.learning_rate")
 
 # Spelt out, so that a later change of name is seen as one.
 _DEFAULT_CHOICES = {f"{key}.name": Pipeline.model_fields[key].default.name for key in ("task", "network", "method")}
@@ -78,10 +74,7 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = argument.partition("=")
         if not (key and equals):
             raise UserError(f"'{argument}' is not an override. Write KEY=VALUE, as in base.steps=1000.")
-        if text.startswith("[") and text.endswith(","):
-            raise UserError(f"The list in {key} ends at a space. Write it without spaces, or put it in quotes.")
-        is_text = key in _TEXT_KEYS and text != "null"
-        overrides[key] = text if is_text else _parse(text, f"The value of {key}")
+        overrides[key] = parse_argument(key, text)
     return overrides
 
 
@@ -89,7 +82,8 @@ def override(values: Mapping[str, Any], *layers: Mapping[str, Any]) -> dict[str,
     """`values` with each layer laid over it. A layer may nest its keys or join them with dots.
 
     A layer that changes a section's `name` drops that section's earlier options, which were the old
-    choice's. `network.checkpoint` chooses the network `pretrained`.
+    choice's. `network.checkpoint` chooses the network `pretrained`, and the change to that
+    network also drops the earlier `base.steps` and `base.learning_rate`.
     """
     flat = flatten(values)
     for layer in map(flatten, layers):
@@ -97,6 +91,8 @@ def override(values: Mapping[str, Any], *layers: Mapping[str, Any]) -> dict[str,
             layer["network.name"] = "pretrained"
         elif "network.checkpoint" in layer:
             del layer["network.checkpoint"]
+        if layer.get("network.name") == "pretrained" != flat.get("network.name"):
+            flat = {old: kept for old, kept in flat.items() if old not in _FROM_SCRATCH}
         for key, value in layer.items():
             if key.endswith(".name") and flat.get(key, value) != value:
                 flat = {old: kept for old, kept in flat.items() if not old.startswith(key.removesuffix("name"))}
@@ -120,6 +116,8 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
+        if key.count(".") >= MAX_DEPTH:
+            raise UserError(f"{key[:40]}… nests deeper than the limit of {MAX_DEPTH} levels. Check the key.")
         inner = flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
         if twice := flat.keys() & inner.keys():
             raise UserError(f"{min(twice)} is set twice. Remove one.")
@@ -158,41 +156,8 @@ def _find(source: str, kind: str, folder: Path, skip: Path | None = None) -> Pat
 
 
 def _read(path: Path) -> dict[str, Any]:
-    content = _parse(path.read_bytes(), str(path))
+    with path.open("rb") as file:
+        content = parse_yaml(file.read(MAX_BYTES + 1), str(path))
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold `key: value` lines.")
     return content
-
-
-class _Constructor(SafeConstructor):
-    def construct_document(self, node: Node) -> Any:
-        _keep_text(node, "")
-        return super().construct_document(node)
-
-
-def _keep_text(node: Node, key: str) -> None:
-    """Marks the values of the text keys as text, also below a sweep's `set`, `variants` and `search`."""
-    if isinstance(node, MappingNode):
-        for name, value in node.value:
-            _keep_text(value, f"{key}.{name.value}")
-    elif isinstance(node, SequenceNode):
-        for value in node.value:
-            _keep_text(value, key)
-    elif key.endswith(tuple(f".{text}" for text in _TEXT_KEYS)) and not str(node.tag).endswith(":null"):
-        node.tag = "tag:yaml.org,2002:str"
-
-
-def _parse(text: str | bytes, origin: str) -> Any:
-    # YAML 1.2 reads 1e-4 as a number, and this parser refuses duplicate keys.
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _Constructor
-    try:
-        return yaml.load(text)
-    except MarkedYAMLError as error:
-        problem = str(error.problem).partition(" with value ")[0]  # A value can be a URL with credentials.
-        cure = "Remove one." if "duplicate" in problem else _SYNTAX
-        raise UserError(f"{origin}, line {error.problem_mark.line + 1}: {problem}. {cure}") from None
-    except ValueError as error:  # Such as the date 2024-13-01.
-        raise UserError(f"{origin}: {error}. Put the value in quotes if it is text.") from None
-    except YAMLError as error:
-        raise UserError(f"{origin} is not UTF-8 text: {str(error).splitlines()[0]}.") from None

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from ftn_platform.config.settings import Choice, Settings
+from ftn_platform.config.settings import Choice, Settings, Size
 
 
 class Pair(Settings):
@@ -38,7 +38,7 @@ class Data(Settings):
     """Patches per step, over all workers."""
     shuffle_colours: bool = False
     """Permute each patch's colour channels, which makes a handful of photos go further."""
-    pool: ByteSize = Field(ByteSize(2_000_000_000), gt=0)
+    pool: Size = Field(ByteSize(2_000_000_000), gt=0)
     """The most decoded pixels a worker holds, such as `2GB`."""
 
 
@@ -59,7 +59,7 @@ class Phase(Settings):
 
 class Base(Phase):
     steps: NonNegativeInt = 20_000
-    """Optimiser steps. With `network.checkpoint` there are none."""
+    """Optimiser steps. With `network.checkpoint` there are none, unless you set some to fine-tune it."""
 
 
 class Adaptation(Phase):
@@ -151,6 +151,18 @@ class Pipeline(Settings):
             if isinstance(options := values.get(section), dict):
                 filled[section] = {"name": cls.model_fields[section].default.name, **options}
         return filled
+
+    @field_validator("storage")
+    @classmethod
+    def _storage_is_meant_as_a_folder(cls, storage: str | None) -> str | None:
+        """Any text could name a new folder, so a slip would go unnoticed."""
+        if storage and re.fullmatch(r"none|null|nil|true|false|yes|no|on|off", storage, re.IGNORECASE):
+            raise ValueError(f"write null to use FTN_HOME, or ./{storage} for a folder of that name.")
+        if storage and re.match(r"\$[\w{]|%\w+%", storage):
+            raise ValueError("variables are not expanded. Write the folder out, or set FTN_HOME.")
+        if storage and re.match(r"\w{2,}:(?!//)[/\\]", storage):
+            raise ValueError("a URL has two slashes after its scheme, as in s3://BUCKET/FOLDER.")
+        return storage
 
     @field_validator("name")
     @classmethod

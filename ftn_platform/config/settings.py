@@ -1,12 +1,30 @@
 """Strictly validated settings, and registries of the ones that are chosen by name."""
 
+import re
 from collections.abc import Iterator, Mapping
 from importlib.metadata import entry_points
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from ftn_platform.errors import UserError, unknown
+
+GROUPED_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
+"""Such as 20.000, which is twenty thousand in much of the world."""
+
+
+def _whole_size(value: object) -> object:
+    """Refuses the text that pydantic would read only the start of, such as the 1 of `1,5GB`."""
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"\s*(\d*\.?\d+)\s*([kmgtp]i?)?b?\s*", value.replace("_", ""), re.IGNORECASE)
+    if not match or GROUPED_NUMBER.fullmatch(match[1]):
+        raise ValueError(f"{value!r} is not a clear size. Write it as 1.5GB or 1500MB, with no thousands separator.")
+    return f"{match[1]}{match[2] or ''}B"
+
+
+Size = Annotated[ByteSize, BeforeValidator(_whole_size)]
+"""Bytes, given as a number or as text such as `1.5GB` or `512MiB`."""
 
 
 class Settings(BaseModel):
@@ -20,6 +38,33 @@ class Settings(BaseModel):
         validate_default=True,
         use_attribute_docstrings=True,
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _numbers_are_unambiguous(cls, value: object, info: ValidationInfo) -> object:
+        """Refuses `true` for a number and `20.000` for a whole number, which pydantic would read as 1 and 20."""
+        for item in value if isinstance(value, list | tuple) else [value]:
+            grouped = isinstance(item, str) and GROUPED_NUMBER.fullmatch(item.strip())
+            if (grouped or isinstance(item, bool)) and info.field_name in cls.model_fields:
+                types = set(_leaf_types(cls.model_fields[info.field_name].annotation))
+                if grouped and int in types and not types & {float, str}:
+                    digits = str(item).replace(".", "")
+                    raise ValueError(f"{item} is ambiguous for a whole number. If you mean {digits}, write that.")
+                if not grouped and types & {int, float, ByteSize} and bool not in types:
+                    raise ValueError(f"it takes a number, not {str(item).lower()}.")
+        return value
+
+
+def _leaf_types(annotation: object) -> Iterator[object]:
+    """The plain types inside unions, tuples and the like."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is None:
+        yield annotation
+    elif origin is Literal:
+        yield from map(type, arguments)
+    else:
+        for argument in arguments[:1] if origin is Annotated else arguments:
+            yield from _leaf_types(argument)
 
 
 class Named(Settings):
@@ -55,6 +100,11 @@ def validate(schema: type[S], values: Mapping[str, Any], section: str = "") -> S
         raise UserError(f"{key}: {problem['ctx']['error']}")
     if problem["type"] == "missing":
         raise UserError(f"{key}: {problem['input']!r} has too few values.")
+    if problem["input"] is None and problem["type"] != "literal_error":
+        raise UserError(f"{key} cannot be unset, which is what null, None, ~ and no value mean. Give it a value.")
+    if problem["type"] in ("int_parsing", "float_parsing"):
+        form = "a whole number such as 20000" if problem["type"] == "int_parsing" else "a number such as 0.5 or 1e-4"
+        raise UserError(f"{key}: Input should be {form}, with no commas or units, but it is {problem['input']!r}.")
     if problem["type"] == "tuple_type":
         raise UserError(f"{key} is a list, so it needs brackets: {key}=[{problem['input']}]")
     if problem["type"] == "model_type":

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pydantic import ByteSize, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from ftn_platform import storage
+from ftn_platform.config import Size
 from ftn_platform.errors import UserError
 
 
@@ -22,10 +23,11 @@ class Cache:
     @classmethod
     def of_workspace(cls) -> Self:
         size = os.environ.get("FTN_CACHE_SIZE") or "10GB"
-        try:
-            return cls(storage.home() / "cache", int(TypeAdapter(ByteSize).validate_python(size)))
-        except ValidationError:
-            raise UserError(f"FTN_CACHE_SIZE is '{size}'. Set it to a size such as 50GB, or to 0.") from None
+        with suppress(ValidationError):
+            limit = int(TypeAdapter(Size).validate_python(size))
+            if not 0 < limit < 10**6 or size.strip()[-1].isalpha():  # A bare 50 is not meant as bytes.
+                return cls(storage.home() / "cache", limit)
+        raise UserError(f"FTN_CACHE_SIZE is '{size}'. Set it to a size such as 50GB or 1.5GB, or to 0.")
 
     def get(self, key: str) -> bytes | None:
         with suppress(OSError):

@@ -60,3 +60,10 @@ def test_a_faulty_size_is_refused(url, shard, monkeypatch):
     monkeypatch.setenv("FTN_CACHE_SIZE", "lots")
     with pytest.raises(UserError, match="such as 50GB"):
         shard(url)
+
+
+@pytest.mark.parametrize("size", ["1,5GB", "1.500MB", "10.000", "50", "10 000 MB", "-1"])
+def test_a_cache_size_that_could_be_misread_is_refused(monkeypatch, size):
+    monkeypatch.setenv("FTN_CACHE_SIZE", size)
+    with pytest.raises(UserError, match="FTN_CACHE_SIZE"):
+        Cache.of_workspace()

@@ -77,7 +77,8 @@ def test_setting_a_checkpoint_drops_the_pipelines_own_network():
 
 def test_training_skips_phase_1_takes_the_scale_and_goes_by_the_files_content(cli, quick, checkpoint):
     def train(file):
-        answer = cli("train", "quickstart", *quick, f"network.checkpoint={file}", "--untracked", "--json")
+        options = [option for option in quick if not option.startswith("base.")]
+        answer = cli("train", "quickstart", *options, f"network.checkpoint={file}", "--untracked", "--json")
         return answer.json["models"][0]["uri"]
 
     file = checkpoint("Compact", upscale=3)
@@ -86,6 +87,13 @@ def test_training_skips_phase_1_takes_the_scale_and_goes_by_the_files_content(cl
     assert (model.task.scale, model(torch.rand(1, 3, 5, 7), alpha=1).shape) == (3, (1, 3, 15, 21))
     assert train(shutil.copy(file, "renamed.pth")) == uri
     assert train(checkpoint("Compact", upscale=3)) != uri
+
+
+def test_base_steps_beside_a_checkpoint_fine_tune_it(cli, quick, checkpoint):
+    file = checkpoint("Compact", upscale=1)
+    answer = cli("train", "quickstart", *quick, f"network.checkpoint={file}", "base.steps=3", "--untracked", "--json")
+    tuned, given = ftn.load(answer.json["models"][0]["uri"]).network.state_dict(), torch.load(file)
+    assert 0 < max((tuned[name] - given[name]).abs().max() for name in given) < 1e-3
 
 
 @pytest.mark.service
