@@ -25,13 +25,13 @@ def test_an_outage_is_waited_out_with_one_warning_and_any_other_error_is_not(mon
     monkeypatch.setattr(outages, "_PAUSE_SECONDS", 0)
     warnings = []
     monkeypatch.setattr(outages.log, "warning", lambda *arguments: warnings.append(arguments))
-    assert Outage("Full").outlast(failing(FULL, FULL, FULL), is_full_disk) == "done"
+    assert Outage("Full").retry(failing(FULL, FULL, FULL), is_full_disk) == "done"
     assert len(warnings) == 1
     with pytest.raises(PermissionError):
-        Outage("Full").outlast(failing(PermissionError(errno.EACCES, "no")), is_full_disk)
+        Outage("Full").retry(failing(PermissionError(errno.EACCES, "no")), is_full_disk)
 
 
-def test_patience_ends_in_a_message(monkeypatch):
-    monkeypatch.setattr(outages, "PATIENCE_SECONDS", 0)
+def test_an_outage_past_the_deadline_ends_in_a_message(monkeypatch):
+    monkeypatch.setattr(outages, "TIMEOUT_SECONDS", 0)
     with pytest.raises(JobError, match=r"The disk is full\. Once that is mended"):
-        Outage("The disk is full").outlast(failing(FULL), is_full_disk)
+        Outage("The disk is full").retry(failing(FULL), is_full_disk)

@@ -65,7 +65,7 @@ class RayJobs:
         outage, shown, last = Outage("Kubernetes does not answer"), dict[str, str](), ""
         while True:
             with self._explaining():
-                job = outage.outlast(lambda: self._get(name), _passes)
+                job = outage.retry(lambda: self._get(name), _passes)
             state, message = _state(job), job.get("status", {}).get("message") or ""
             if state != last:
                 show(f"{name}: {state}. {message if state in _ENDED else ''}".strip())

@@ -30,6 +30,7 @@ _REQUIREMENTS = (
     "ruamel.yaml",
     "safetensors",
     "spandrel",
+    "tenacity",
     "torch",
     "universal-pathlib",
 )

@@ -29,7 +29,7 @@ def _patient(
 
     @wraps(method)
     def repeated(self: "MlflowTracker", /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        return self._outage.outlast(partial(method, self, *arguments, **options), passes)
+        return self._outage.retry(partial(method, self, *arguments, **options), passes)
 
     return repeated
 

@@ -36,7 +36,7 @@ class Outcome:
 
 def run_sweep(plan: Plan, execute: Execute, tracker: Tracker, watch: Callable[[Job, Event], None]) -> Outcome:
     """Does what is left of `plan`. One job's failure stops only the jobs that need it."""
-    with storage.patience(*(place for job in plan.jobs for place in places(job))):
+    with storage.waiting_out_outages(*(place for job in plan.jobs for place in places(job))):
         journal = Journal(plan, tracker)
         _run_stages(plan, execute, journal, watch)
         return _conclude(plan, journal)

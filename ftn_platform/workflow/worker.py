@@ -26,7 +26,7 @@ def run_job(job: Job, workers: Workers, emit: Emit) -> Failed | None:
         precision = str(workers.precision(job.pipeline)).removeprefix("torch.")
         compiled = ", compiled" if workers.compiles(job.pipeline) else ""
         tell(Started(f"{workers.count} × {workers.device.type}, {precision}{compiled}"))
-        with storage.patience(*places(job)):
+        with storage.waiting_out_outages(*places(job)):
             result = produce(job, workers, tell)
             if workers.is_main:
                 if not result["validation"]["score"] > -math.inf:

@@ -58,7 +58,7 @@ def web(tmp_path, monkeypatch):
 
     It first answers with each of `statuses`, and drops a connection after `most(start)` bytes.
     """
-    monkeypatch.setattr(storage, "RETRY_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(storage.retries, "RETRY_SECONDS", (0, 0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
         server.root, server.url = tmp_path / "site", f"http://127.0.0.1:{server.server_port}"
