@@ -1,14 +1,15 @@
 """The one training loop, for every task, method and phase."""
 
-from ftn_platform.training.checkpoints import Checkpoints
+from ftn_platform.training.checkpoints import Checkpoints, request_checkpoint
 from ftn_platform.training.interruptions import stopping_on_sigterm
-from ftn_platform.training.loop import Checkpointed, Progress, Resumed, TrainingEvent, train
-from ftn_platform.training.saver import request_checkpoint
+from ftn_platform.training.loop import Cancelled, Checkpointed, Profiled, Progress, Resumed, TrainingEvent, train
 from ftn_platform.training.workers import Workers, check_gpus, has_compiler
 
 __all__ = [
+    "Cancelled",
     "Checkpointed",
     "Checkpoints",
+    "Profiled",
     "Progress",
     "Resumed",
     "TrainingEvent",

@@ -1,25 +1,35 @@
-"""The checkpoints of one training run. A file is whole or absent, and never overwritten."""
+"""Checkpoints: their files, the RNG and buffer state in them, and the thread that writes them."""
 
 import hashlib
 import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from upath import UPath
 
 from ftn_platform import storage
 from ftn_platform.errors import UserError
-from ftn_platform.inference import read_weights, write_weights
+from ftn_platform.inference import Dial, read_weights, write_weights
 
 FORMAT = 1
 _KEPT = 2
+# A write that takes longer has stalled, and is no longer waited for.
+_STALL_SECONDS = 20
 
 log = logging.getLogger(__name__)
+_request = threading.Event()
 
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """The checkpoints of one training run. A file is whole or absent, and never overwritten."""
+
     folder: UPath
 
     def save(self, step: int, state: dict[str, Tensor]) -> UPath:
@@ -61,3 +71,97 @@ def _checksum(state: dict[str, Tensor]) -> Tensor:
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
         digest.update(tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
     return torch.tensor(list(digest.digest()), dtype=torch.uint8)
+
+
+def rng_and_buffers(model: nn.Module, device: torch.device) -> dict[str, Tensor]:
+    """State that only some networks depend on: the generators behind dropout, and running statistics."""
+    state = {"random/cpu": torch.get_rng_state(), **_buffers(model)}
+    return state | {"random/cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else state
+
+
+def restore_rng_and_buffers(state: dict[str, Tensor], model: nn.Module, device: torch.device) -> None:
+    if "random/cpu" in state:
+        torch.set_rng_state(state["random/cpu"])
+    if "random/cuda" in state and device.type == "cuda":  # A run may go on with another kind of device.
+        torch.cuda.set_rng_state(state["random/cuda"], device)
+    for name, buffer in _buffers(model).items():
+        if name in state:
+            buffer.copy_(state[name])
+
+
+def _buffers(model: nn.Module) -> dict[str, Tensor]:
+    """A dial's are frozen with its base."""
+    return {} if isinstance(model, Dial) else {f"buffers/{name}": buffer for name, buffer in model.named_buffers()}
+
+
+def request_checkpoint() -> None:
+    """Makes the training in this process store its next step. Any thread may call it."""
+    _request.set()
+
+
+class CheckpointWriter:
+    """Writes checkpoints in the background, so that training goes on while storage is away.
+
+    It writes nothing without `checkpoints`, or when `snapshot` gives None. `stored` is called with each finished
+    checkpoint and its step, in the thread that trains. A write's error is raised there too, after the current step.
+    """
+
+    def __init__(
+        self,
+        checkpoints: Checkpoints | None,
+        seconds: float,
+        snapshot: Callable[[], dict[str, Tensor] | None],
+        stored: Callable[[UPath, int], None],
+    ) -> None:
+        self._checkpoints, self._seconds, self._snapshot, self._stored = checkpoints, seconds, snapshot, stored
+        self._writing: Future[tuple[UPath, int]] | None = None
+        self._started = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._wait_unless_stalled()
+        if self._writing and self._writing.done() and (error := self._writing.exception()):
+            log.error("The last checkpoint was not written: %s", error)  # Another exception is on its way up.
+
+    def save_if_due(self, step: int) -> None:
+        due = _request.is_set() or time.monotonic() - self._started >= self._seconds
+        if due:
+            self._wait_unless_stalled()
+        if self._writing and self._writing.done():
+            self._collect()
+        if due and not self._writing:
+            self._start(step)
+
+    def save_now(self, step: int) -> None:
+        """Returns once the checkpoint is stored."""
+        self._collect()
+        self._start(step)
+        self._collect()
+
+    def _wait_unless_stalled(self) -> None:
+        if self._writing:
+            wait([self._writing], max(self._started + _STALL_SECONDS - time.monotonic(), 0))
+
+    def _collect(self) -> None:
+        if self._writing:
+            writing, self._writing = self._writing, None
+            self._stored(*writing.result())
+
+    def _start(self, step: int) -> None:
+        _request.clear()
+        self._started = time.monotonic()
+        if not (checkpoints := self._checkpoints) or not (live := self._snapshot()):
+            return
+        state = {name: tensor.detach().to("cpu", copy=True) for name, tensor in live.items()}
+        writing = self._writing = Future()
+
+        def write() -> None:
+            try:
+                writing.set_result((checkpoints.save(step, state), step))
+            except Exception as error:
+                writing.set_exception(error)
+
+        # An executor's thread would keep an interrupted process alive for as long as the outage lasts.
+        threading.Thread(target=write, daemon=True).start()

@@ -1,10 +1,11 @@
 """One optimiser step, and the state that steps leave behind."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from ftn_platform.config import Phase, Pipeline
 from ftn_platform.inference import Dial
@@ -44,7 +45,7 @@ class Learner:
         self, model: nn.Module, traits: Traits, criterion: Criterion, pipeline: Pipeline, phase: Phase, workers: Workers
     ) -> None:
         assert phase.learning_rate is not None
-        self._phase, self._workers, self._passes = phase, workers, pipeline.training.accumulation
+        self._phase, self._passes = phase, pipeline.training.accumulation
         self.peak_rate = phase.learning_rate
         device, precision = workers.device, workers.precision(pipeline)
         self._objective = Objective(model, criterion, precision, traits.layout).train()
@@ -57,25 +58,32 @@ class Learner:
         if workers.compiles(pipeline):
             torch.compiler.reset()  # Earlier jobs in this process count against the limit on recompiling.
             self._objective.compile(dynamic=False, mode="reduce-overhead" if self._graphed else None)
-        alone = workers.count == 1  # Ray starts a process group even then, and DDP would only cost time.
-        self._objective.ties_all = not (alone or is_built_in(model.network if isinstance(model, Dial) else model))
-        self._synchronised = self._objective if alone else workers.accelerator.prepare_model(self._objective)
+        network = model.network if isinstance(model, Dial) else model
+        self._objective.ties_all = workers.count > 1 and not is_built_in(network)
+        self._synchronised = workers.synchronise(self._objective)
+        self._no_sync = (
+            self._synchronised.no_sync if isinstance(self._synchronised, DistributedDataParallel) else nullcontext
+        )
 
         self._learned = {name: weight for name, weight in self._objective.named_parameters() if weight.requires_grad}
-        self._average = {
+        self._ema = {
             name: weight.detach().clone() for name, weight in self._learned.items() if name.startswith("model.")
         }
-        self._trained: list[Tensor] = [self._learned[name] for name in self._average]
+        self._trained: list[Tensor] = [self._learned[name] for name in self._ema]
         groups = [{"params": self._trained, "peak": self.peak_rate}]
-        if own := [weight for name, weight in self._learned.items() if name not in self._average]:
+        if own := [weight for name, weight in self._learned.items() if name not in self._ema]:
             groups.append({"params": own, "peak": criterion.learning_rate})
         self._optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
-        self._scaler = torch.amp.GradScaler(device.type, enabled=precision == torch.float16)
+        self.scales_loss = precision == torch.float16
+        """Whether a step whose gradient overflows is skipped, and the loss scale lowered."""
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self.scales_loss)
+        self.after_forward: Callable[[], None] = lambda: None
+        """Called when a pass holds all its activations, which is when it uses the most memory."""
         # As tensors, these can change without recompiling the step.
         self._alpha, self._level = torch.zeros((), device=device), torch.zeros((), device=device)
 
     def step(self, step: int, degraded: Tensor, clean: Tensor, alpha: float, level: float) -> dict[str, Tensor]:
-        """Learns from this worker's share of a batch, and returns the losses on it."""
+        """Learns from this worker's share of a batch. Returns the losses on it, and `grad_norm` before clipping."""
         self._alpha.fill_(alpha)
         self._level.fill_(level)
         self._optimiser.zero_grad()
@@ -84,31 +92,34 @@ class Learner:
         totals: dict[str, Tensor] = {}
         for index, pair in enumerate(zip(degraded.chunk(self._passes), clean.chunk(self._passes), strict=True)):
             last = index == self._passes - 1
-            with nullcontext() if last else self._workers.accelerator.no_sync(self._synchronised):
+            with nullcontext() if last else self._no_sync():
                 losses = self._synchronised(*pair, self._alpha, self._level)
                 totals = {name: totals.get(name, 0) + loss.detach() / self._passes for name, loss in losses.items()}
+                self.after_forward()
                 self._scaler.scale(losses["loss"] / self._passes).backward()
 
         self._scaler.unscale_(self._optimiser)
         for group in self._optimiser.param_groups:
             group["lr"] = group["peak"] * learning_rate_share(self._phase, step)
+            norm = nn.utils.get_total_norm([p.grad for p in group["params"] if p.grad is not None], foreach=True)
+            totals.setdefault("grad_norm", norm)  # The model's group comes first.
             if self._phase.clip_norm:
-                nn.utils.clip_grad_norm_(group["params"], self._phase.clip_norm, foreach=True)
+                nn.utils.clip_grads_with_norm_(group["params"], self._phase.clip_norm, norm, foreach=True)
         self._scaler.step(self._optimiser)
         self._scaler.update()
         with torch.no_grad():
-            torch._foreach_lerp_(list(self._average.values()), self._trained, 1 - ema_decay(self._phase, step))
+            torch._foreach_lerp_(list(self._ema.values()), self._trained, 1 - ema_decay(self._phase, step))
         return totals
 
     @torch.no_grad()
-    def adopt_average(self) -> None:
-        torch._foreach_copy_(self._trained, list(self._average.values()))
+    def adopt_ema(self) -> None:
+        torch._foreach_copy_(self._trained, list(self._ema.values()))
 
     @contextmanager
-    def averaged(self) -> Iterator[None]:
-        """Inside, the model has the averaged weights and is in evaluation mode."""
+    def ema_weights(self) -> Iterator[None]:
+        """Inside, the model has the EMA of its weights and is in evaluation mode."""
         live = [parameter.detach().clone() for parameter in self._trained]
-        self.adopt_average()
+        self.adopt_ema()
         self._objective.eval()
         yield
         self._objective.train()
@@ -121,7 +132,7 @@ class Learner:
         for name, weight in self._learned.items():
             state[f"weights/{name}"] = weight
             state |= {f"adam.{kind}/{name}": moment for kind, moment in self._optimiser.state[weight].items()}
-        return state | {f"average/{name}": mean for name, mean in self._average.items()}
+        return state | {f"average/{name}": mean for name, mean in self._ema.items()}
 
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor]) -> None:
@@ -133,7 +144,7 @@ class Learner:
                     kind: torch.empty_like(weight).copy_(state[f"adam.{kind}/{name}"])
                     for kind in ("exp_avg", "exp_avg_sq")
                 } | {"step": state[f"adam.step/{name}"].to(weight.device)}
-        for name, mean in self._average.items():
+        for name, mean in self._ema.items():
             mean.copy_(state[f"average/{name}"])
         if self._scaler.is_enabled() and "scaler/scale" in state:
             self._scaler.load_state_dict({name: state[f"scaler/{name}"].item() for name in self._scaler.state_dict()})

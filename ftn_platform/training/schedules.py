@@ -29,5 +29,5 @@ def alpha_at(schedule: str | None, seed: int, step: int) -> float:
 
 
 def ema_decay(phase: Phase, step: int) -> float:
-    """Early on the average must be short, or it would hold on to the initial weights."""
+    """Early on the EMA must be short, or it would hold on to the initial weights."""
     return min(phase.ema, step / (step + 20))

@@ -68,7 +68,7 @@ def test_a_requested_checkpoint_is_written_and_training_goes_on(run):
 
 
 def test_training_goes_on_while_a_write_is_stalled(run, monkeypatch):
-    monkeypatch.setattr("ftn_platform.training.saver._STALL_SECONDS", 0)
+    monkeypatch.setattr("ftn_platform.training.checkpoints._STALL_SECONDS", 0)
     back, steps = threading.Event(), []
 
     class Stalling(Checkpoints):

@@ -36,7 +36,7 @@ def stop_at(step):
 def test_the_loss_falls_in_every_precision(run, precision):
     events = []
     run(f"training.precision={precision}", "base.steps=100", "base.learning_rate=1e-2", report=events.append)
-    losses = [event.metrics["loss"] for event in events]
+    losses = [event.metrics["loss"] for event in events if "loss" in event.metrics]
     assert sum(losses[-20:]) < 0.6 * sum(losses[:20])
 
 
