@@ -1,6 +1,7 @@
 """The errors that reach users as a message instead of a traceback."""
 
 import re
+import signal
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -11,6 +12,13 @@ class UserError(ValueError):
 
 class JobError(RuntimeError):
     """Work that started from valid input and did not finish."""
+
+
+def exit_status(error: BaseException) -> int:
+    """2 for a mistake in the input, 130 after Ctrl-C, 143 after SIGTERM, and otherwise 1."""
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + (signal.SIGTERM if signal.SIGTERM in error.args else signal.SIGINT)
+    return 2 if isinstance(error, UserError | PermissionError | NotADirectoryError | FileExistsError) else 1
 
 
 def unknown(kind: str, given: str, valid: Iterable[str]) -> UserError:

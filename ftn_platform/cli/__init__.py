@@ -2,7 +2,6 @@
 
 import json
 import logging
-import signal
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -10,7 +9,7 @@ from importlib import import_module
 
 from ftn_platform.allocator import keep_freed_memory
 from ftn_platform.cli.arguments import parse
-from ftn_platform.errors import JobError, UserError
+from ftn_platform.errors import JobError, UserError, exit_status
 
 
 class _Stderr(logging.Handler):
@@ -33,10 +32,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             reply = import_module(f"ftn_platform.cli.{arguments.command}").run(arguments)
     except (UserError, JobError, OSError) as error:
         log.error("ftn: %s", error)
-        return 2 if isinstance(error, UserError | PermissionError | NotADirectoryError | FileExistsError) else 1
+        return exit_status(error)
     except KeyboardInterrupt as interrupt:
         log.error("ftn: interrupted.")
-        return 128 + (signal.SIGTERM if signal.SIGTERM in interrupt.args else signal.SIGINT)
+        return exit_status(interrupt)
     if reply is None:
         return 0
     if arguments.json:

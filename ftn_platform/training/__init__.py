@@ -2,6 +2,7 @@
 
 from ftn_platform.training.checkpoints import Checkpoints, request_checkpoint
 from ftn_platform.training.interruptions import stopping_on_sigterm
+from ftn_platform.training.launch import exiting_on_failure, launch_workers
 from ftn_platform.training.loop import Cancelled, Checkpointed, Profiled, Progress, Resumed, TrainingEvent, train
 from ftn_platform.training.workers import Workers, check_gpus, has_compiler
 
@@ -15,7 +16,9 @@ __all__ = [
     "TrainingEvent",
     "Workers",
     "check_gpus",
+    "exiting_on_failure",
     "has_compiler",
+    "launch_workers",
     "request_checkpoint",
     "stopping_on_sigterm",
     "train",

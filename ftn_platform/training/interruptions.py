@@ -20,7 +20,7 @@ def stopping_on_sigterm() -> Iterator[None]:
         raise KeyboardInterrupt
 
     try:
-        with _handling(stop, signal.SIGTERM):
+        with handling_signals(stop, signal.SIGTERM):
             yield
     except KeyboardInterrupt as interrupt:
         interrupt.args += tuple(received)  # Only now, as Ray raises one of its own in place of ours.
@@ -41,7 +41,7 @@ def deferring_signals(wanted: bool) -> Iterator[list[int]]:
         received.append(number)
 
     try:
-        with _handling(note, *((signal.SIGINT, signal.SIGTERM) if wanted else ())):
+        with handling_signals(note, *((signal.SIGINT, signal.SIGTERM) if wanted else ())):
             yield received
     except RuntimeError:
         if not received:  # Otherwise the main worker has left, and that is how the others learn of it.
@@ -51,8 +51,8 @@ def deferring_signals(wanted: bool) -> Iterator[list[int]]:
 
 
 @contextmanager
-def _handling(handler: Callable[[int], None], *numbers: int) -> Iterator[None]:
-    """Python lets only the main thread handle signals. Elsewhere, as under Ray, this does nothing."""
+def handling_signals(handler: Callable[[int], None], *numbers: int) -> Iterator[None]:
+    """Inside, `handler` gets these signals. Outside the main thread Python allows none, so this does nothing."""
     ours = numbers if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, lambda number, frame: handler(number)) for number in ours}
     try:
