@@ -1,8 +1,10 @@
 """`ftn apply`"""
 
+import logging
 import os
 import re
 from argparse import Namespace
+from functools import cache
 from pathlib import PurePosixPath
 
 from upath import UPath
@@ -12,48 +14,60 @@ from ftn_platform.api import load
 from ftn_platform.cli.reply import Reply
 from ftn_platform.data import images_among, list_files, no_images
 from ftn_platform.errors import UserError
-from ftn_platform.images import SUFFIXES, Picture, check_file_size, decode, encode
+from ftn_platform.images import SUFFIXES, Picture, check_file_size, decode, decode_for_output, encode
 from ftn_platform.inference import Processor, ready
 from ftn_platform.progress import StepBars
 from ftn_platform.storage import printable
+
+log = logging.getLogger(__name__)
 
 
 def run(arguments: Namespace) -> Reply:
     mask = storage.locate(arguments.alpha_map) if arguments.alpha_map else None
     routes = _routes(arguments.inputs, arguments.out)
     _check_routes(routes, mask)
+    if not (arguments.force or arguments.skip_existing):
+        _check_new([target for _, target in routes])
     dial = ready(load(arguments.model))
     auto = arguments.level == "auto"
     alpha = arguments.alpha if auto or arguments.level is None else dial.alpha_for(arguments.level)
     fixed = None if auto else Processor(dial, decode(_read(mask), printable(mask)) if mask else alpha)
     levels: dict[str, float] = {}
 
-    def process(source: UPath) -> Picture:
-        picture = decode(file := _read(source), printable(source))
+    def process(source: UPath, suffix: str) -> Picture:
+        file = _read(source)
+        picture = decode_for_output(file, printable(source), suffix, dial.traits.scale, not arguments.strip_metadata)
         if fixed:
             return fixed(picture)
         levels[printable(source)] = level = dial.estimate_level(picture, file)
         return Processor(dial, dial.alpha_for(level))(picture)
 
-    written: dict[object, str] = {}
-    failures = {}
+    finished: dict[object, str] = {}
+    outputs, skipped, failures = [], [], {}
     with StepBars() as bars:
         for done, (source, target) in enumerate(routes, 1):
             try:
                 # Only the disk knows whether it takes a.png and A.png for one name.
-                if twin := written.get(_identity(target)):
+                if twin := finished.get(_identity(target)):
                     raise UserError(f"{target} is the same file as {twin} on this disk. Rename one of the inputs.")
-                _write(target, encode(process(source), target.suffix))
-                written[_identity(target)] = printable(target)
+                if arguments.skip_existing and _exists(target):
+                    skipped.append(printable(target))
+                else:
+                    content = encode(process(source, target.suffix), target.suffix)
+                    if not arguments.force:
+                        _check_new([target])  # It may have appeared since the start.
+                    _write(target, content)
+                    outputs.append(printable(target))
+                finished[_identity(target)] = printable(target)
             except UserError as error:
                 if len(routes) == 1:
                     raise
                 failures[printable(source)] = str(error)
                 bars.say(printable(source.name), f"failed. {error}")
             bars.advance("images", done, len(routes))
-    outputs = list(written.values())
-    where = outputs[0] if len(routes) == 1 else f"{len(outputs)} of {len(routes)} images to {printable(arguments.out)}"
-    if auto and len(routes) == 1:
+    single = len(outputs) == len(routes) == 1
+    where = outputs[0] if single else f"{len(outputs)} of {len(routes)} images to {printable(arguments.out)}"
+    if auto and single:
         (level,) = levels.values()
         alpha, strength = dial.alpha_for(level), f"at level {level:g}"
         if dial.task and level in dial.task.levels:
@@ -62,8 +76,9 @@ def run(arguments: Namespace) -> Reply:
         strength = "at each one's own level"
     else:
         strength = "with the α-map" if mask else f"at α = {alpha:.3g}"
-    document = {"alpha": alpha, "levels": levels, "outputs": outputs, "failures": failures}
-    return Reply(document, [f"Wrote {where} {strength}."], failed=bool(failures))
+    document = {"alpha": alpha, "levels": levels, "outputs": outputs, "skipped": skipped, "failures": failures}
+    kept = f" Skipped {len(skipped)} that existed." if skipped else ""
+    return Reply(document, [f"Wrote {where} {strength}.{kept}"], failed=bool(failures))
 
 
 def _read(path: UPath) -> bytes:
@@ -95,10 +110,8 @@ def _routes(inputs: list[str], destination: str) -> list[tuple[UPath, UPath]]:
         if not (is_file or is_folder):
             raise UserError(f"{given} does not exist. Give image files or folders.")
         if not is_file:
-            if not (files := images_among(list_files(given))):
-                raise no_images(given)
             folder = out / path.name if len(inputs) > 1 else out
-            routes += [(path / file.name, folder / file.name) for file in files]
+            routes += [(path / image, folder / image) for image in _images_in(given, out)]
         elif len(inputs) == 1 and like_a_file:
             return [(path, _image_path(out))]
         else:
@@ -110,6 +123,30 @@ def _routes(inputs: list[str], destination: str) -> list[tuple[UPath, UPath]]:
             f"These inputs need a folder, and {out.name} reads as a file. If it is a folder, end it with /."
         )
     return list(dict.fromkeys(routes))
+
+
+def _images_in(given: str, out: UPath) -> list[str]:
+    """The relative names of the images in the folder `given`, less those in an output folder that lies inside it."""
+    root = storage.locate(given)
+    if _identity(root) == _identity(out):
+        raise UserError(f"Writing to {out} would overwrite an input, as that folder is one. Choose another -o.")
+
+    @cache
+    def is_output(folder: PurePosixPath) -> bool:
+        return _is_within(storage.locate(root / str(folder)) if folder.parts else root, out)
+
+    files = list_files(given)
+    if not _is_within(root, out):
+        listed, files = len(files), [file for file in files if not is_output(PurePosixPath(file.name).parent)]
+        if len(files) < listed:
+            log.info("Left out %d file(s) in %s, which is the output folder.", listed - len(files), printable(out))
+    if not (images := images_among(files)):
+        raise no_images(given)
+    return [image.name for image in images]
+
+
+def _is_within(path: UPath, folder: UPath) -> bool:
+    return _identity(folder) in map(_identity, (path, *path.parents))
 
 
 def _image_path(path: UPath) -> UPath:
@@ -128,9 +165,25 @@ def _check_routes(routes: list[tuple[UPath, UPath]], mask: UPath | None) -> None
             raise UserError(f"{other} and {source} would both be written to {target}. Give their parent folder.")
 
 
+def _check_new(targets: list[UPath]) -> None:
+    if existing := list(filter(_exists, targets)):
+        more = f", and so do {len(existing) - 1} more of the outputs" if len(existing) > 1 else ""
+        resume = ", or --skip-existing to resume" if len(targets) > 1 else ""
+        raise UserError(
+            f"{printable(existing[0])} exists{more}. Choose another -o, or pass --force to replace{resume}."
+        )
+
+
+def _exists(path: UPath) -> bool:
+    """Whether writing to `path` would replace a file or a link."""
+    if storage.is_local(path):
+        return os.path.isfile(str(path)) or os.path.islink(str(path))  # noqa: PTH113, PTH114 (Path's can raise.)
+    return storage.retrying(path, path.is_file)
+
+
 def _identity(path: UPath) -> object:
     """Equal for two paths to one file, through links and on disks that ignore case."""
     if storage.is_local(path) and os.access(str(path), os.F_OK):
         status = path.stat()
         return status.st_dev, status.st_ino
-    return path
+    return str(path).rstrip("/")

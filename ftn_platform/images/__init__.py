@@ -1,8 +1,9 @@
 """The one image reader and writer."""
 
-from ftn_platform.images.codec import MAX_FILE_BYTES, check_file_size, decode, encode
+from ftn_platform.images.codec import MAX_FILE_BYTES, check_file_size, decode, decode_for_output, encode
 from ftn_platform.images.formats import OTHER_SUFFIXES, SUFFIXES, format_of, is_hidden, is_image_name
 from ftn_platform.images.picture import Picture, quantise, to_pixels, to_tensor
+from ftn_platform.images.transparency import fill_invisible, invisible, with_pixels
 
 __all__ = [
     "MAX_FILE_BYTES",
@@ -11,11 +12,15 @@ __all__ = [
     "Picture",
     "check_file_size",
     "decode",
+    "decode_for_output",
     "encode",
+    "fill_invisible",
     "format_of",
+    "invisible",
     "is_hidden",
     "is_image_name",
     "quantise",
     "to_pixels",
     "to_tensor",
+    "with_pixels",
 ]

@@ -15,16 +15,30 @@ class Format:
     """A pattern for the start of a file."""
     deep: bool = False
     """Whether it holds 16 bits."""
+    longest_side: int = 10_000_000
+    """In pixels. The default is libvips's own limit."""
     load: dict[str, Any] = field(default_factory=dict)
     save: dict[str, Any] = field(default_factory=dict)
 
 
-# libvips writes the resolution of a JPEG or WebP file as EXIF. Nothing of the input's EXIF is there to keep.
+# libvips writes the resolution of a JPEG or WebP file as EXIF. A picture's own EXIF replaces that afterwards.
 _KEEP = {"keep": "icc,exif"}
 
 PNG = Format("png", (".png",), rb"\x89PNG", deep=True, save={"keep": "icc", "compression": 3, "filter": "sub"})
-JPEG = Format("jpeg", (".jpg", ".jpeg", ".jfif"), rb"\xff\xd8", save={**_KEEP, "Q": 95, "subsample_mode": "off"})
-WEBP = Format("webp", (".webp",), rb"RIFF....WEBP", save={**_KEEP, "lossless": True, "exact": True, "effort": 1})
+JPEG = Format(
+    "jpeg",
+    (".jpg", ".jpeg", ".jfif"),
+    rb"\xff\xd8",
+    longest_side=65_500,
+    save={**_KEEP, "Q": 95, "subsample_mode": "off"},
+)
+WEBP = Format(
+    "webp",
+    (".webp",),
+    rb"RIFF....WEBP",
+    longest_side=16_383,
+    save={**_KEEP, "lossless": True, "exact": True, "effort": 1},
+)
 TIFF = Format(
     "tiff",
     (".tif", ".tiff"),

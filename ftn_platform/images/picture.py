@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ftn_platform.images.metadata import Metadata
+
 SCREEN_DPI = (72.0, 72.0)
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -23,6 +25,12 @@ class Picture:
     """The ICC profile."""
     dpi: tuple[float, float] = SCREEN_DPI
     """Across and down."""
+    metadata: Metadata | None = None
+    """As the input file had it. `encode` corrects it for these pixels."""
+
+    def is_grey(self) -> bool:
+        """Whether all channels are equal. A few rows settle it for nearly every colour photo."""
+        return all((rows[..., 1:] == rows[..., :1]).all() for rows in (self.pixels[::64], self.pixels))
 
     def eight_bit(self, colours: int) -> np.ndarray:
         """The pixels as uint8 with 1 or 3 channels."""

@@ -1,17 +1,16 @@
 """Applying a dial to pictures."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from ftn_platform.errors import UserError
-from ftn_platform.images import Picture, to_pixels, to_tensor
+from ftn_platform.images import Picture, fill_invisible, to_pixels, to_tensor, with_pixels
 from ftn_platform.inference.dial import Dial
 from ftn_platform.inference.feeding import feed
 from ftn_platform.inference.tiling import TILE, tiles
+from ftn_platform.tasks import Style
 
 
 def best_device() -> torch.device:
@@ -35,7 +34,10 @@ class Processor:
 
     @torch.inference_mode()
     def __call__(self, picture: Picture) -> Picture:
-        pixels, traits = picture.pixels, self._dial.traits
+        visible, traits = fill_invisible(picture), self._dial.traits
+        # Grey that is stored as RGB runs as one channel, so that it gains no tint. A style is meant to add colour.
+        grey = visible.is_grey() and not isinstance(self._dial.task, Style)
+        pixels = visible.pixels[..., :1] if grey else visible.pixels
         height, width, colours = pixels.shape
         maps = [
             interpolate(alpha, (height, width), mode="bilinear", antialias=True).clamp_(0, 1) for alpha in self._maps
@@ -48,15 +50,12 @@ class Processor:
             y = feed(self._network, traits, x, *(alpha[..., rows, columns] for alpha in maps))
             return y.transpose(0, 1) if colours > traits.colours else y if colours == 3 else y.mean(1, True)
 
-        output = np.empty((height * traits.scale, width * traits.scale, colours), pixels.dtype)
+        output = np.empty((height * traits.scale, width * traits.scale, picture.pixels.shape[2]), pixels.dtype)
         for rows, columns, piece in tiles(run, height, width, traits, self._tile):
             if not piece.isfinite().all():
                 raise UserError("The model's output is not finite. Train it again with a lower learning rate.")
             output[rows, columns] = to_pixels(piece, pixels.dtype)
-        opacity = picture.opacity
-        if opacity is not None and traits.scale > 1:
-            opacity = to_pixels(interpolate(to_tensor(opacity), output.shape[:2], mode="bilinear"), opacity.dtype)
-        return replace(picture, pixels=output, opacity=opacity)
+        return with_pixels(picture, output)
 
 
 def _alpha_map(picture: Picture) -> Tensor:

@@ -16,7 +16,7 @@ from pydantic import Field
 
 from ftn_platform.config import Settings, validate
 from ftn_platform.errors import UserError
-from ftn_platform.images import encode
+from ftn_platform.images import decode_for_output, encode
 from ftn_platform.images.formats import BY_SUFFIX
 from ftn_platform.serving.envelope import Envelope
 from ftn_platform.serving.follower import Follower
@@ -119,7 +119,8 @@ async def _apply(request: Request, parameters: Parameters, limits: Limits, line:
     suffix = f".{parameters.format}" if parameters.format else image.suffix
 
     def work() -> Response:
-        picture, strength = image.decode(), mask.decode() if mask else alpha
+        picture = decode_for_output(image.content, image.name, suffix, model.dial.traits.scale)
+        strength = mask.decode() if mask else alpha
         if strength is None:
             strength = model.dial.alpha_for(model.dial.estimate_level(picture, image.content))
         content, headers = encode(model.apply(picture, strength), suffix), {"X-Alpha": "map" if mask else str(strength)}

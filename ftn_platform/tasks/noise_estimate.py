@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from ftn_platform.errors import UserError
-from ftn_platform.images import Picture, to_tensor
+from ftn_platform.images import Picture, fill_invisible, invisible, to_tensor
 
 _SMALLEST, _LARGEST = 16, 768
 _ROUNDS = 6
@@ -24,14 +24,17 @@ def estimate_noise(picture: Picture) -> float:
     if min(height, width) < _SMALLEST:
         raise UserError(f"Estimating the noise takes {_SMALLEST}×{_SMALLEST} pixels. Give the level as a number.")
     top, left = (max(side - _LARGEST, 0) // 2 for side in (height, width))
-    noisy = to_tensor(picture.pixels[top : top + _LARGEST, left : left + _LARGEST])
-    if not (seen := _wavelet_estimate(noisy)) > 0.5 / 255:
+    centre = np.s_[top : top + _LARGEST, left : left + _LARGEST]
+    noisy = to_tensor(fill_invisible(picture).pixels[centre])
+    # The estimate passes over zeros, so invisible pixels do not count.
+    visible = 1 if (mask := invisible(picture)) is None else torch.from_numpy(~mask[centre][..., 0])
+    if not (seen := _wavelet_estimate(noisy * visible)) > 0.5 / 255:
         return 0.0
     noise = torch.randn(noisy.shape, generator=torch.Generator().manual_seed(0))
     sigma, clean, means = seen, _blurred(noisy), _blurred(noisy)
     for _ in range(_ROUNDS):
         simulated = (clean + sigma * noise).clamp(0, 1)
-        sigma *= seen / _wavelet_estimate(simulated)
+        sigma *= seen / _wavelet_estimate(simulated * visible)
         clean = (clean + _blurred(means - _blurred(simulated))).clamp(0, 1)
     return round(255 * min(sigma, 1), 1)
 

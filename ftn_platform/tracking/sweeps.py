@@ -26,3 +26,17 @@ def fetch_report(name: str, run: str | None = None) -> tuple[str, bytes]:
             raise UserError(f"{which}. Run the sweep to its end; finished jobs are reused.")
         run = found[0].info.run_id
         return run, Path(client.download_artifacts(run, REPORT, scratch)).read_bytes()
+
+
+def is_logged_report(name: str, page: bytes) -> bool:
+    """Whether `page` is the report of some sweep called `name`, so that `fetch_report` can give it again."""
+    with looking_up(f"report for '{name}'"), TemporaryDirectory() as scratch:
+        client = connect()
+        experiment = client.get_experiment_by_name(name)
+        runs = client.search_runs([experiment.experiment_id], "tags.`ftn.best` LIKE '%'") if experiment else []
+        return any(
+            Path(client.download_artifacts(run.info.run_id, REPORT, scratch)).read_bytes() == page
+            for run in runs
+            for file in client.list_artifacts(run.info.run_id)
+            if (file.path, file.file_size) == (REPORT, len(page))
+        )

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from PIL.ExifTags import Base
 
+import ftn_platform as ftn
 from ftn_platform.images import Picture, decode, encode, to_pixels, to_tensor
 
 
@@ -44,7 +46,9 @@ def test_a_folder_keeps_its_structure_and_one_bad_file_stops_no_other(cli):
     [
         (("in/0.png", "-o", "in/0.png"), "overwrite an input"),
         (("in", "-o", "link"), "overwrite an input"),
-        (("in", "-o", "in/sub"), "overwrite an input"),
+        (("in", "-o", "in/sub"), "exists"),
+        (("in/0.png", "-o", "in/0.png", "--force"), "overwrite an input"),
+        (("in", "in/sub", "-o", "in/sub", "--force"), "overwrite an input"),
         (("in/0.png", "in/sub/0.png", "-o", "out"), "would both be written"),
         (("in/0.png", "-o", "out.pgn"), "not an image file"),
         (("in", "-o", "out.png"), "need a folder"),
@@ -57,6 +61,73 @@ def test_no_input_is_overwritten_and_no_two_share_an_output(cli, arguments, mess
     assert answer.status == 2
     assert message in answer.err
     assert {path: path.read_bytes() for path in Path().rglob("*.png")} == before
+
+
+@pytest.mark.parametrize("arguments", [("in", "-o", "out"), ("in/1.png", "-o", "out"), ("in/0.png", "-o", "out/1.png")])
+def test_another_file_is_replaced_only_by_force(cli, arguments):
+    Path("out").mkdir()
+    Path("out/1.png").write_text("another photo")
+    answer = cli("apply", "dial", *arguments, "--alpha", "1")
+    assert answer.status == 2
+    assert "1.png exists. Choose another -o, or pass --force" in answer.err
+    assert [path.read_text() for path in Path("out").iterdir()] == ["another photo"]
+    assert cli("apply", "dial", *arguments, "--alpha", "1", "--force").status == 0
+    assert pixels("out/1.png").ndim == 3
+
+
+def test_a_pattern_after_o_replaces_no_photo(cli):
+    before = Path("in/0.png").read_bytes()
+    assert cli("apply", "dial", "--alpha", "1", "-o", *sorted(Path("in").glob("*.png"))).status == 2
+    assert Path("in/0.png").read_bytes() == before
+
+
+def test_skip_existing_does_the_rest_of_a_batch(cli):
+    command = ("apply", "dial", "in", "-o", "out", "--level", "auto", "--json", "--skip-existing")
+    first, *rest = cli(*command).json["outputs"]
+    whole = Path(first).read_bytes()
+    Path(first).unlink()
+    Path(rest[0]).write_text("kept")
+    answer = cli(*command).json
+    assert (answer["outputs"], answer["skipped"]) == ([first], rest)
+    assert (Path(first).read_bytes(), Path(rest[0]).read_text()) == (whole, "kept")
+    one = cli("apply", "dial", "in/0.png", "-o", first, "--level", "auto", "--skip-existing")
+    assert (one.status, "Skipped 1" in one.out) == (0, True)
+
+
+@pytest.mark.parametrize("out", ["in/out", "in/sub/new/out/", "elsewhere"])
+def test_the_output_folder_is_never_read_as_input(cli, out):
+    command = ("apply", "dial", "in", "-o", out, "--alpha", "1", "--json")
+    outputs = cli(*command).json["outputs"]
+    Path("in/a link").symlink_to(Path(out).resolve())
+    assert cli(*command, "--force").json["outputs"] == outputs
+    assert len(list(Path(out).rglob("*.png"))) == 4
+
+
+def test_inputs_may_lie_in_the_output_folder(cli):
+    assert len(cli("apply", "dial", "in", "-o", ".", "--alpha", "1", "--json").json["outputs"]) == 4
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".tif"])
+def test_metadata_is_kept_unless_it_is_stripped(cli, suffix):
+    exif = Image.Exif()
+    exif.update({Base.Artist: "The artist", Base.Orientation: 6})
+    Image.open("in/0.png").save("photo.jpg", exif=exif, xmp=b"<x>The artist</x>", dpi=(300, 300))
+    for out, options, count in ((f"kept{suffix}", (), 2), (f"bare{suffix}", ("--strip-metadata",), 0)):
+        assert cli("apply", "dial", "photo.jpg", "-o", out, "--alpha", "1", *options).status == 0
+        assert Path(out).read_bytes().count(b"The artist") == count
+        picture = decode(Path(out).read_bytes(), out)
+        assert (picture.pixels.shape, picture.dpi) == ((64, 48, 3), pytest.approx((300, 300), abs=0.1))
+
+
+def test_an_output_too_large_for_its_format_is_refused_before_the_model_runs(cli):
+    network = ftn.build_network("cfsnet-10", channels=4, blocks=1, scale=4)
+    for parameter in network.parameters():
+        parameter.data.fill_(1e30)  # Running it would be another error.
+    ftn.attach(network, ftn.FTN()).save("upscaler")
+    Image.new("RGB", (4096, 2), "red").save("wide.webp")
+    answer = cli("apply", "upscaler", "wide.webp", "-o", "out", "--alpha", "1")
+    assert answer.status == 2
+    assert "would be 16384×8" in answer.err
 
 
 def test_awkward_names_each_keep_their_own_output(cli, dial):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
 from ftn_platform.errors import UserError
-from ftn_platform.images import Picture, decode, encode, to_pixels, to_tensor
+from ftn_platform.images import Picture, decode, decode_for_output, encode, to_pixels, to_tensor
 
 RGB = np.random.default_rng(0).integers(256, size=(6, 10, 3), dtype=np.uint8)
 
@@ -108,10 +108,32 @@ def test_a_bitmap_past_the_limit_is_refused_from_its_header():
         decode(content[:18] + struct.pack("<ii", 20_000, 20_000) + content[26:], "x")
 
 
+@pytest.mark.parametrize(
+    ("size", "suffix", "message"),
+    [
+        ((4096, 3000), ".webp", "16384×12000, and a .webp file holds 16,383 pixels a side"),
+        ((10, 16_376), ".JPG", "65,500 pixels a side"),
+        ((14_000, 10_000), ".png", "6.7 GB of pixels, over the limit of 4 GB"),
+    ],
+)
+def test_an_output_past_a_limit_is_refused_from_the_inputs_header(size, suffix, message):
+    content = saved(Image.fromarray(RGB), "PNG")
+    header = b"IHDR" + struct.pack(">II", *size) + content[24:29]
+    with pytest.raises(UserError, match=message):
+        decode_for_output(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:], "x", suffix, 4)
+
+
+@pytest.mark.parametrize(("suffix", "side"), [(".webp", 16_383), (".jpg", 65_500)])
+def test_a_formats_longest_side_is_written(suffix, side):
+    assert decode(encode(Picture(np.zeros((1, side, 3), np.uint8)), suffix), "x").pixels.shape == (1, side, 3)
+
+
 def test_transparency_is_never_dropped_silently():
     assert encode(Picture(RGB, np.full((6, 10, 1), 255, np.uint8)), ".jpg") == encode(Picture(RGB), ".jpg")
     with pytest.raises(UserError, match="transparency"):
         encode(Picture(RGB, RGB[..., :1]), ".jpg")
+    with pytest.raises(UserError, match="transparency"):
+        decode_for_output(encode(Picture(RGB, RGB[..., :1]), ".png"), "x", ".jpg", 1)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".webp", ".bmp", ".tif"])

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import ftn_platform as ftn
 from ftn_platform.images import Picture, to_pixels, to_tensor
 from ftn_platform.inference import Processor, run_tiled
+from ftn_platform.tasks import Style
 
 
 def noise(*shape, dtype=np.uint8):
@@ -59,3 +60,48 @@ def test_what_comes_out_has_the_form_that_went_in(network_colours, colours, dtyp
     np.testing.assert_array_equal(result.pixels, picture.pixels, strict=True)
     np.testing.assert_array_equal(result.opacity, picture.opacity, strict=True)
     assert result.profile == b"profile"
+
+
+@pytest.fixture
+def upscaler():
+    return ftn.attach(ftn.build_network("cfsnet-10", channels=8, blocks=1, scale=4), ftn.FTN())
+
+
+@pytest.mark.parametrize("model", ["dial", "upscaler"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("faint", [0, 0.01])
+def test_invisible_colour_reaches_no_visible_pixel(request, model, dtype, faint):
+    process, white = Processor(request.getfixturevalue(model), 1), np.iinfo(dtype).max
+    opacity = np.full((16, 16, 1), int(faint * white), dtype)
+    opacity[4:12, 5:11] = white
+    green, magenta = np.full((16, 16, 3), (0, white, 0), dtype), np.array((white, 0, white), dtype)
+    result = process(Picture(np.where(opacity == white, green, magenta), opacity))
+    visible = result.opacity[..., 0] > opacity.min()
+    np.testing.assert_array_equal(result.pixels[visible], process(Picture(green)).pixels[visible], strict=True)
+    assert (result.pixels[~visible] == magenta).all()
+
+
+@pytest.mark.parametrize("opacity", [0, 3])
+def test_a_picture_that_is_faint_all_over_is_processed(dial, opacity):
+    process, pixels = Processor(dial, 1), noise(9, 9, 3)
+    result = process(Picture(pixels, np.full((9, 9, 1), opacity, np.uint8)))
+    np.testing.assert_array_equal(result.pixels, process(Picture(pixels)).pixels)
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_grey_that_is_stored_as_rgb_stays_grey(upscaler, hidden):
+    process, grey = Processor(upscaler, 1), noise(9, 9, 1)
+    pixels, opacity = grey.repeat(3, axis=2), np.full((9, 9, 1), 255, np.uint8)
+    if hidden:
+        pixels[0], opacity[0] = (255, 0, 255), 0
+    expected = process(Picture(grey, opacity)).pixels.repeat(3, axis=2)
+    np.testing.assert_array_equal(process(Picture(pixels, opacity)).pixels[4:], expected[4:], strict=True)
+
+
+def test_one_coloured_pixel_or_a_style_keeps_colour(dial):
+    grey = noise(9, 9, 1).repeat(3, axis=2)
+    spotted = grey.copy()
+    spotted[5, 5] = (255, 0, 0)
+    assert np.ptp(Processor(dial, 1)(Picture(spotted)).pixels[5, 5]) > 100
+    dial.task = Style.model_construct()
+    assert np.ptp(Processor(dial, 1)(Picture(grey)).pixels, axis=2).any()

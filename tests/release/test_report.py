@@ -1,6 +1,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 
 def test_the_report_is_the_one_logged_to_the_sweep_and_needs_no_other_file(cli, client, swept):
     answer = cli("report", "study", "--json").json
@@ -11,6 +13,33 @@ def test_the_report_is_the_one_logged_to_the_sweep_and_needs_no_other_file(cli, 
     assert "&lt;script&gt;alert(1)" in page
     assert "<script>alert" not in page
     assert cli("report", "study", "--run", "0" * 32).status == 2
+
+
+@pytest.mark.parametrize("out", [(), ("-o", "study-report.html"), ("-o", "./")])
+def test_another_file_is_replaced_only_by_force(cli, client, out):
+    (file := Path("study-report.html")).write_text("my notes")
+    answer = cli("report", "study", *out)
+    assert (answer.status, "--force" in answer.err, file.read_text()) == (2, True, "my notes")
+    assert cli("report", "study", *out, "--force").status == 0
+    assert file.read_text("utf-8").startswith("<!doctype html>")
+
+
+def test_the_default_name_replaces_a_report_that_can_be_fetched_again(cli, client, swept):
+    assert [cli("report", "study").status for _ in range(2)] == [0, 0]
+    experiment = client.get_run(swept[1].run_id).info.experiment_id
+    later = client.create_run(experiment, tags={"ftn.best": "dial"}).info.run_id
+    client.log_text(later, "a later report", "report.html")
+    client.set_terminated(later)
+    assert cli("report", "study").status == 0
+    assert Path("study-report.html").read_text() == "a later report"
+    Path("study-report.html").write_text("a later REPORT")
+    assert cli("report", "study").status == 2
+
+
+def test_a_path_that_ends_in_a_slash_is_a_folder(cli, client):
+    assert cli("report", "study", "-o", "new/dir.v2/").status == 0
+    assert Path("new/dir.v2/study-report.html").is_file()
+    assert "not a folder" in cli("report", "study", "-o", "new/dir.v2/study-report.html/").err
 
 
 def test_a_version_says_what_it_is(client, swept, photos):

@@ -70,6 +70,10 @@ def test_apply_reads_and_writes_a_bucket(cli, dial, photos, bucket):
     with (bucket / "out/1.png").open("rb") as file:
         np.testing.assert_array_equal(Image.open(file), Image.open("out/1.png"))
     assert "overwrite an input" in cli("apply", "dial", bucket / "in", "-o", bucket / "in", "--alpha", "1").err
+    inside = ("apply", "dial", bucket / "in", "-o", f"{bucket}/in/out/", "--alpha", "1", "--json")
+    outputs = cli(*inside).json["outputs"]
+    assert "exists" in cli(*inside).err
+    assert cli(*inside, "--skip-existing").json["skipped"] == outputs
 
 
 def test_a_truncated_shard_in_a_bucket_is_refused(cli, tiny, photos, bucket):

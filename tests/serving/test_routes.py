@@ -65,6 +65,14 @@ def test_a_reply_is_the_file_that_apply_writes(serve, cli, photo, query, options
     assert reply.headers["x-alpha"] == (str(alpha) if query else "map")
 
 
+def test_a_reply_keeps_the_metadata_that_apply_keeps(serve, cli, photo):
+    Image.open("in.png").save("in.jpg", xmp=b"<x>The artist</x>")
+    reply = serve().post("/v1/apply?alpha=1", content=Path("in.jpg").read_bytes())
+    assert cli("apply", "my dïal", "in.jpg", "-o", "out.jpg", "--alpha", 1).status == 0
+    assert reply.content == Path("out.jpg").read_bytes()
+    assert b"The artist" in reply.content
+
+
 @pytest.mark.parametrize("method", [ftn.FTN(), ftn.CFSNet()], ids=["folds", "adds layers"])
 def test_requests_with_different_alpha_do_not_affect_each_other(serve, disturb, photo, method):
     alphas = [step / 7 for step in range(8)]

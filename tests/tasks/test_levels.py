@@ -31,6 +31,17 @@ def test_a_flat_picture_has_no_noise():
     assert Denoise().estimate_level(Picture(np.full((32, 32, 3), 255, np.uint8)), b"") == 0
 
 
+def test_invisible_pixels_do_not_change_the_estimate():
+    pixels = noisy(25, PHOTO)
+    opacity = np.full_like(pixels[..., :1], 255)
+    opacity[: len(pixels) // 2] = 0
+    estimates = {
+        Denoise().estimate_level(Picture(np.where(opacity, pixels, hidden), opacity), b"")
+        for hidden in (PHOTO, noisy(80, PHOTO), np.uint8(255))
+    }
+    assert list(estimates) == [pytest.approx(25, rel=0.07)]
+
+
 @given(quality=st.integers(3, 100), mode=st.sampled_from(["L", "RGB"]), progressive=st.booleans())
 def test_the_quality_is_read_from_the_tables(quality, mode, progressive):
     Image.fromarray(PHOTO[:16, :16]).convert(mode).save(

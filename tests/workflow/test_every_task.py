@@ -49,7 +49,7 @@ def test_each_task_and_method_trains_saves_loads_and_applies(cli, brief, photos,
     Image.linear_gradient("L").save("mask.png")
     middle = model.task.level_at(0.5)
     for strength in (("--level", middle), ("--alpha-map", "mask.png")):
-        assert cli("apply", result["uri"], photos / "test" / "1.png", "-o", "out.png", *strength).status == 0
+        assert cli("apply", result["uri"], photos / "test" / "1.png", "-o", "out.png", "--force", *strength).status == 0
         assert np.asarray(Image.open("out.png")).shape == (49 * model.traits.scale, 63 * model.traits.scale, 3)
     curve = result["validation"]["levels"][-1]["curve"]
     assert curve[0]["score"] != curve[-1]["score"]

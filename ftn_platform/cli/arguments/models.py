@@ -20,6 +20,10 @@ def declare(command: Command) -> None:
     strength.add_argument("--alpha", type=_alpha, help="from 0 (the base) to 1")
     strength.add_argument("--level", type=_level, help="a level such as σ, or auto to estimate each image's")
     strength.add_argument("--alpha-map", type=path, metavar="IMAGE", help="α per pixel: black is 0 and white is 1")
+    existing = apply.add_mutually_exclusive_group()
+    existing.add_argument("--force", action="store_true", help="replace outputs that exist")
+    existing.add_argument("--skip-existing", action="store_true", help="keep outputs that exist, to resume a batch")
+    apply.add_argument("--strip-metadata", action="store_true", help="drop EXIF, XMP and IPTC, such as the location")
 
     export = command("export", "Write a model as a plain checkpoint or as ONNX.")
     export.add_argument("model", metavar="MODEL", help=MODEL)

@@ -14,7 +14,8 @@ def declare(command: Command) -> None:
 
     report = command("report", "Write a sweep's report: one self-contained HTML page.")
     report.add_argument("name", metavar="NAME", help="the sweep's name, such as quickstart")
-    report.add_argument("-o", "--out", type=path, help="(default: NAME-report.html)")
+    report.add_argument("-o", "--out", type=path, help="a file or a folder (default: NAME-report.html)")
+    report.add_argument("--force", action="store_true", help="replace the file if it exists")
     report.add_argument("--run", metavar="ID", help="an earlier sweep's run (default: the latest of that name)")
 
     promote = command("promote", "Score a version against the champion, and make it the champion if it passes.")

@@ -64,7 +64,7 @@ def photo(photos):
 @pytest.fixture
 def applied(cli, photo):
     def applied(model, *options):
-        assert cli("apply", model, photo, "-o", "out.png", *options).status == 0
+        assert cli("apply", model, photo, "-o", "out.png", "--force", *options).status == 0
         return Path("out.png").read_bytes()
 
     return applied
