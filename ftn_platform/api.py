@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from torch import nn
 
 from ftn_platform.config import Pipeline, flatten, load_pipeline, override, validate
@@ -88,9 +89,9 @@ def adapt(
     }
     pipeline = resolve(validate(Pipeline, override(own, settings or {}, given)), model.traits)
     splits = splits_of(pipeline)
-    workers = Workers(pipeline.resources.gpus_per_worker)
+    workers = Workers(pipeline.resources.gpus_per_worker, alone=True)
     trained = clone(model)
-    with StepBars() as bars:
+    with StepBars() as bars, torch.autocast(workers.device.type, enabled=False):  # The caller's may be on.
 
         def observe(event: object) -> None:
             if isinstance(event, Progress):

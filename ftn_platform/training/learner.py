@@ -87,6 +87,7 @@ class Learner:
         self._alpha.fill_(alpha)
         self._level.fill_(level)
         self._optimiser.zero_grad()
+        torch.clear_autocast_cache()  # Inside a caller's autocast, it would keep the weights of the first step.
         if self._graphed:
             torch.compiler.cudagraph_mark_step_begin()
         totals: dict[str, Tensor] = {}
