@@ -60,8 +60,8 @@ def _read(path: UPath) -> dict[str, Tensor] | None:
         state = read_weights(path)
     except UserError:
         return None
-    stored = state.pop("checksum", None)  # The first release wrote none.
-    return state if stored is None or stored.tolist() == _checksum(state).tolist() else None
+    stored = state.pop("checksum", None)
+    return state if stored is not None and stored.tolist() == _checksum(state).tolist() else None
 
 
 def _checksum(state: dict[str, Tensor]) -> Tensor:
@@ -80,13 +80,11 @@ def rng_and_buffers(model: nn.Module, device: torch.device) -> dict[str, Tensor]
 
 
 def restore_rng_and_buffers(state: dict[str, Tensor], model: nn.Module, device: torch.device) -> None:
-    if "random/cpu" in state:
-        torch.set_rng_state(state["random/cpu"])
+    torch.set_rng_state(state["random/cpu"])
     if "random/cuda" in state and device.type == "cuda":  # A run may go on with another kind of device.
         torch.cuda.set_rng_state(state["random/cuda"], device)
     for name, buffer in _buffers(model).items():
-        if name in state:
-            buffer.copy_(state[name])
+        buffer.copy_(state[name])
 
 
 def _buffers(model: nn.Module) -> dict[str, Tensor]:

@@ -1,4 +1,5 @@
 import os
+import queue
 import signal
 import threading
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.testing import assert_close
 
@@ -79,3 +81,43 @@ def test_training_goes_on_while_a_write_is_stalled(run, monkeypatch):
 
     run("training.checkpoint_seconds=0", checkpoints=Stalling(storage.locate("checkpoints")), at={30: back.set})
     assert steps == [1, 30]
+
+
+def test_a_checkpoint_without_a_checksum_is_damaged():
+    checkpoints = Checkpoints(storage.locate("checkpoints"))
+    checkpoints.save(1, {})
+    newest = str(checkpoints.save(2, {}))
+    save_file({name: value.clone() for name, value in load_file(newest).items() if name != "checksum"}, newest)
+    assert checkpoints.latest()[0] == 1
+
+
+@pytest.fixture
+def failing():
+    """Checkpoints whose write fails once `fail` is called. That returns when the writing thread has ended."""
+    release, threads = threading.Event(), queue.SimpleQueue()
+
+    class Failing(Checkpoints):
+        def save(self, step, state):
+            threads.put(threading.current_thread())
+            assert release.wait(100)
+            raise OSError("no access")
+
+    def fail():
+        release.set()
+        threads.get(timeout=100).join()
+
+    return Failing(storage.locate("checkpoints")), fail
+
+
+def test_a_failed_write_ends_training_in_the_step_that_it_falls_in(run, failing):
+    checkpoints, fail = failing
+    with pytest.raises(OSError, match="no access"):
+        run(checkpoints=checkpoints, at={3: request_checkpoint, 5: fail, 6: lambda: pytest.fail("It went on.")})
+
+
+def test_a_failed_write_is_reported_even_if_training_ends_for_another_reason(run, failing, monkeypatch):
+    (checkpoints, fail), messages = failing, []
+    monkeypatch.setattr("ftn_platform.training.checkpoints.log.error", lambda text, why: messages.append(text % why))
+    with pytest.raises(ZeroDivisionError):
+        run(checkpoints=checkpoints, at={3: request_checkpoint, 5: lambda: fail() or 1 / 0})
+    assert messages == ["The last checkpoint was not written: no access"]
