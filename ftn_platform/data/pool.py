@@ -82,6 +82,9 @@ class Pool:
 
     def batch(self, step: int) -> Tensor:
         """The patches of one step over all workers: float (B, C, P, P) in [0, 1], channels-last."""
+        for load in self._loads.values():
+            if load.done():
+                load.result()  # Raises a background load's error now, and not when its images are due.
         turn = step // self._steps_per_turn if self._slots > 1 else 0
         if turn != self._turn:
             self._advance(turn)

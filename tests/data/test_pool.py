@@ -1,3 +1,4 @@
+from concurrent.futures import wait
 from pathlib import Path
 
 import numpy as np
@@ -88,3 +89,19 @@ def test_a_set_fits_exactly_when_a_larger_pool_gives_the_same_batches(images):
         with pool(images, size) as small, pool(images, 2 * SET_BYTES) as large:
             same = torch.equal(small.batch(5), large.batch(5))
         assert fits_pool(images, Data(train="grid", pool=size), 3) == same == (size == SET_BYTES)
+
+
+def test_a_background_load_s_error_shows_at_the_next_batch(images, monkeypatch):
+    load = Pool._load
+
+    def failing_ahead(self, position):
+        if position == self._window:
+            raise OSError("no access")
+        return load(self, position)
+
+    monkeypatch.setattr(Pool, "_load", failing_ahead)
+    with pool(images, SET_BYTES // 2) as patches:
+        patches.batch(0)
+        wait(patches._loads.values())
+        with pytest.raises(OSError, match="no access"):
+            patches.batch(0)
