@@ -109,7 +109,7 @@ def train(
         snapshot,
         lambda path, step: report(Checkpointed(path, step)),
     )
-    losses = _Losses(workers, learner.scales_loss)
+    losses = _Losses(workers, learner.scales_loss, phase.steps)
     monitor = Monitor(workers.device, pipeline.data.batch, first)
     learner.after_forward = monitor.sample_memory
     steps_to_profile = phase.steps - first if pipeline.training.profile and workers.is_main else 0
@@ -170,8 +170,9 @@ def _resume(checkpoints: Checkpoints, learner: Learner, model: nn.Module, worker
 class _Losses:
     """Keeps each step's losses and gradient norm on the device until they are logged, and detects divergence."""
 
-    def __init__(self, workers: Workers, scaled: bool) -> None:
+    def __init__(self, workers: Workers, scaled: bool, steps: int) -> None:
         self._workers, self._scaled = workers, scaled
+        self._last_step = steps
         self._steps: list[dict[str, Tensor]] = []
         self._skipped_in_a_row = 0
 
@@ -193,7 +194,9 @@ class _Losses:
         taken = finite.all(dim=0)
         for was_taken in taken.tolist():
             self._skipped_in_a_row = 0 if was_taken else self._skipped_in_a_row + 1
-        if self._skipped_in_a_row >= _MAX_SKIPPED:
+        # A short run can end before the limit. A lower scale cures an overflow in the gradient, but not in the loss.
+        ends_overflowing = step == self._last_step and self._skipped_in_a_row > step // 2 and not finite[0, -1]
+        if self._skipped_in_a_row >= _MAX_SKIPPED or ends_overflowing:
             raise JobError(
                 f"Training diverged by step {step}: {self._skipped_in_a_row} steps in a row overflowed fp16. "
                 "Lower the phase's learning_rate, or set training.precision to bf16 or fp32."

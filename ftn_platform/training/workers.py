@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import timedelta
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -69,7 +69,9 @@ class Workers:
             backend = "nccl" if on_gpu else "gloo"
             dist.init_process_group(backend, store=self.store, rank=self.rank, world_size=self.count, timeout=_TIMEOUT)
         # Unlike NCCL, gloo waits without occupying a GPU, and notices a closed connection.
-        self._untimed = dist.new_group(backend="gloo", timeout=_NO_TIMEOUT)
+        self._untimed = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=_NO_TIMEOUT))
+        # Accelerate would point DDP at the GPU numbered as the local rank, which a worker that sees one GPU lacks.
+        os.environ["ACCELERATE_BYPASS_DEVICE_MAP"] = "true"
         warnings.filterwarnings("ignore", ".*broadcast_buffers", FutureWarning)  # Accelerate passes it either way.
         # Without cpu=True, processes on a CPU would each train a copy of their own, with no error.
         # Precision and compilation are ours to set: Accelerate fixes them for the life of the process.
@@ -95,7 +97,7 @@ class Workers:
         """
         if self.count == 1:
             return value
-        arrival = dist.barrier(self._untimed, async_op=True)
+        arrival = cast(dist.Work, dist.barrier(self._untimed, async_op=True))
         while not arrival.is_completed():
             # A machine that vanishes closes no connection. Only sending to it, as this does, finds that out.
             self.store.check(["heartbeat"])

@@ -1,3 +1,5 @@
+import math
+import threading
 from pathlib import Path
 
 import pytest
@@ -7,7 +9,7 @@ from torch.testing import assert_close
 import ftn_platform as ftn
 from ftn_platform import storage
 from ftn_platform.tasks import Denoise, SuperResolution
-from ftn_platform.training import Checkpointed, Checkpoints, Progress, Workers, train
+from ftn_platform.training import Cancelled, Checkpointed, Checkpoints, Progress, Workers, train
 
 
 @pytest.fixture
@@ -130,3 +132,47 @@ def test_the_step_compiles_once_and_whole_while_alpha_and_the_rate_change(run):
     counters = torch._dynamo.utils.counters
     assert (counters["stats"]["unique_graphs"], dict(counters["graph_break"])) == (1, {})
     assert_close(compiled, run(adapt=True), atol=1e-3, rtol=0)
+
+
+def overflowing(steps):
+    """A task whose input at these steps is beyond the range of fp16."""
+    count = iter(range(10**6))
+
+    class Overflowing(Denoise):
+        def degrade(self, clean, level, generator):
+            return super().degrade(clean, level, generator) * (1e6 if next(count) in steps else 1)
+
+    return Overflowing()
+
+
+@pytest.mark.parametrize("steps", [30, 200])
+def test_a_step_that_fp16_skips_is_not_divergence(run, steps):
+    events = []
+    weights = run("training.precision=fp16", f"base.steps={steps}", task=overflowing({20}), report=events.append)
+    metrics = {event.step: event.metrics for event in events if event.metrics}
+    assert metrics[min(step for step in metrics if step > 20)]["skipped_steps"] == 1
+    assert all(math.isfinite(value) for each in metrics.values() for value in each.values())
+    assert all(weight.isfinite().all() for weight in weights.values())
+
+
+def test_fp16_that_skips_every_step_has_diverged(run):
+    with pytest.raises(ftn.JobError, match="diverged by step 42: 32 steps in a row overflowed fp16"):
+        run("training.precision=fp16", "base.steps=100", task=overflowing(range(10, 100)))
+
+
+def test_a_short_fp16_run_that_diverged_does_not_pass(run):
+    with pytest.raises(ftn.JobError, match="diverged"):
+        run("training.precision=fp16", "base.steps=20", "base.learning_rate=1e30")
+
+
+@pytest.mark.parametrize("step", [7, 30])
+def test_a_cancelled_run_writes_no_further_checkpoint(run, step):
+    checkpoints, cancelled = Checkpoints(storage.locate("checkpoints")), threading.Event()
+
+    def report(event):
+        if isinstance(event, Progress) and event.step == step:
+            cancelled.set()
+
+    with pytest.raises(Cancelled):
+        run("training.checkpoint_seconds=0", checkpoints=checkpoints, report=report, cancelled=cancelled)
+    assert checkpoints.latest()[0] == step - 1
