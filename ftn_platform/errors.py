@@ -10,6 +10,10 @@ class UserError(ValueError):
     """A mistake in what the user gave. The message names the cause and the cure."""
 
 
+class DamagedError(UserError):
+    """A stored file is missing, truncated or changed."""
+
+
 class JobError(RuntimeError):
     """Work that started from valid input and did not finish."""
 

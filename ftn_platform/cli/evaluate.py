@@ -19,6 +19,7 @@ from ftn_platform.methods import DNI
 from ftn_platform.metrics import check_metrics
 from ftn_platform.networks import Pretrained
 from ftn_platform.progress import StepBars
+from ftn_platform.scratch import scratch_folder
 from ftn_platform.tasks import TASKS
 
 _CHECKPOINTS = (".pth", ".pt", ".ckpt", ".safetensors")
@@ -56,7 +57,7 @@ def run(arguments: Namespace) -> Reply:
     if not (calibration and dial.task and (dial.task.name, dial.task.levels) == (task.name, task.levels)):
         calibration, origin = Calibration(levels=task.levels, alphas=(0, 1)), "linear in the level, not calibrated"
 
-    images = shard_once(arguments.data, storage.locate(storage.home()) / "shards")
+    images = shard_once(arguments.data, scratch_folder("shards"))
     images = pair_up(images, task.folders, task.enlargement, storage.redact(arguments.data))
     with StepBars() as bars:
 

@@ -10,6 +10,7 @@ from ftn_platform import storage
 from ftn_platform.data import transfer
 from ftn_platform.data.files import File
 from ftn_platform.errors import UserError
+from ftn_platform.scratch import scratch_folder
 
 _DIV2K = "https://data.vision.ee.ethz.ch/cvl/DIV2K"
 # COCO's own host name is an alias of this bucket, and has no certificate.
@@ -45,7 +46,7 @@ def local_copy(file: File, advance: Callable[[float], None]) -> Iterator[Path]:
         yield Path(file.address)
         return
     # The stamp holds the file's version, so what is there already is the start of this very file.
-    target = storage.home() / "downloads" / f"{file.stamp}.partial"
+    target = Path(str(scratch_folder("downloads")), f"{file.stamp}.partial")
     with storage.lock(storage.locate(target)):
         while not storage.retrying(file.address, lambda: _extend(file, target, advance)):
             pass

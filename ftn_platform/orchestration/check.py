@@ -38,7 +38,7 @@ class Finding:
 
 def check_cluster(sweep: Sweep) -> list[Finding]:
     """The workers are those of the sweep's largest job."""
-    from ftn_platform.tracking.probe import try_store
+    from ftn_platform.tracking.store import try_store
 
     pipelines = list(sweep.variants.values())
     root = storage.locate(pipelines[0].storage or storage.home())

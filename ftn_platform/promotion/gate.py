@@ -13,6 +13,7 @@ from ftn_platform.data.splits import first_few
 from ftn_platform.errors import JobError, UserError
 from ftn_platform.evaluation import AlphaSweep, Bench, Point, Report, evenly_spaced
 from ftn_platform.inference import Dial, best_device, load_folder, ready, run_tiled
+from ftn_platform.scratch import scratch_folder
 from ftn_platform.tasks import Task
 from ftn_platform.tracking import Version, download_model
 from ftn_platform.workflow.validation import Validation
@@ -159,7 +160,7 @@ def _recorded_images(record: Validation, task: Task | None) -> ImageSet:
 
 def _unseen_images(location: str, task: Task | None, versions: list[Version]) -> ImageSet:
     """The images at `location`. They are refused if one of `versions` was trained or tested on any of them."""
-    images = _paired(shard_once(location, storage.locate(storage.home()) / "shards"), task, "--data")
+    images = _paired(shard_once(location, scratch_folder("shards")), task, "--data")
     for version in versions:
         address, tags, record = version.address, version.tags, Validation.from_tags(version.tags)
         if images.fingerprint == tags.get("ftn.data.test") or _overlap(images, record.test_shards):

@@ -8,8 +8,8 @@ os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 
 from ftn_platform.tracking.champion import AliasChange, ChampionAlias
+from ftn_platform.tracking.reports import fetch_report, is_logged_report
 from ftn_platform.tracking.store import tracking_uri, ui_command
-from ftn_platform.tracking.sweeps import fetch_report, is_logged_report
 from ftn_platform.tracking.tracker import MlflowTracker
 from ftn_platform.tracking.versions import Version, download_model, find_version
 from ftn_platform.tracking.views import latest_views, save_view

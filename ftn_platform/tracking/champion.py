@@ -13,7 +13,7 @@ from upath import UPath
 from ftn_platform import storage
 from ftn_platform.config import Settings
 from ftn_platform.errors import UserError
-from ftn_platform.tracking.store import connect
+from ftn_platform.tracking.store import check_writable, connect
 from ftn_platform.tracking.versions import Version, find_version, looking_up
 
 ALIAS = "champion"
@@ -88,6 +88,7 @@ class ChampionAlias:
 
     def apply(self, change: AliasChange) -> None:
         """Moves the alias and records that, unless another process has moved it since this snapshot."""
+        check_writable()
         with storage.lock(storage.locate(storage.home() / "champion")):
             if (now := ChampionAlias(self._name)).version != self.version:
                 raise UserError(f"The champion of '{self._name}' changed meanwhile. Run the command again.")

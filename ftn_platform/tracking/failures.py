@@ -1,4 +1,4 @@
-"""Telling MLflow's errors apart."""
+"""Classifying MLflow's errors, and turning them into messages."""
 
 import errno
 import os
@@ -14,7 +14,7 @@ from ftn_platform.errors import UserError
 from ftn_platform.outages import is_full_disk
 
 
-def passes(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     """Whether the same request may succeed later. MLflow reports a lost connection as an internal error."""
     if isinstance(error, MlflowException):
         status = error.get_http_status_code()
@@ -37,12 +37,12 @@ def ignoring(code: str) -> Iterator[None]:
 
 @contextmanager
 def explaining(address: str) -> Iterator[None]:
-    """Turns a store that is silent or refuses into a message. MLflow's own would quote the whole address."""
+    """Turns a store that is unreachable or refuses into a message. MLflow's own would quote the whole address."""
     try:
         yield
     except MlflowException as error:
         where = f"MLflow at {storage.redact(address)}"
-        if passes(error):
+        if is_transient(error):
             raise UserError(f"{where} does not answer. Start it, or correct MLFLOW_TRACKING_URI.") from None
         raise UserError(
             f"{where} refused the request ({error.error_code}). "

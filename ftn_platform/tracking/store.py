@@ -1,48 +1,47 @@
 """Which MLflow store to use: the one in `MLFLOW_TRACKING_URI`, else SQLite in the workspace."""
 
+import logging
 import os
-import sqlite3
 import sys
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from sqlalchemy import URL, make_url
 
 from ftn_platform import storage
 from ftn_platform.errors import UserError
-from ftn_platform.tracking.failures import ignoring
-
-_ADDRESS_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
+from ftn_platform.tracking.database import Database
+from ftn_platform.tracking.failures import explaining, ignoring
 
 # MLflow's own default keeps a command silent for four minutes when the server is down.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-
-
-def _database() -> Path:
-    return storage.home() / "mlflow.db"
+# It logs the traceback of each database error that it also raises.
+logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_database()}"
+    own = URL.create("sqlite", database=str(storage.home() / "mlflow.db"))
+    return os.environ.get("MLFLOW_TRACKING_URI") or own.render_as_string()
 
 
 def is_server() -> bool:
     return tracking_uri().startswith(("http://", "https://", "databricks"))
 
 
-def artifacts_uri() -> str:
-    return (storage.home() / "artifacts").as_uri()
+def _database() -> Database | None:
+    """The store's file, if it is SQLite."""
+    if not tracking_uri().startswith("sqlite:///"):
+        return None
+    url = make_url(tracking_uri())
+    return Database(Path(url.database).absolute()) if url.database and "uri" not in url.query else None
 
 
 def connect(create: bool = False) -> MlflowClient:
-    if os.environ.get("MLFLOW_TRACKING_URI"):
+    """A client of the store. With `create`, a SQLite file is made if need be, and must be whole and writable."""
+    if not (database := _database()):
         try:
             return MlflowClient(tracking_uri())
         except MlflowException:
@@ -50,17 +49,39 @@ def connect(create: bool = False) -> MlflowClient:
                 f"MLflow cannot use MLFLOW_TRACKING_URI={storage.redact(tracking_uri())}. "
                 "Give a server's or a database's address, such as sqlite:///mlflow.db, or unset it."
             ) from None
-    if not create and not _database().exists():
+    if not create and not database.is_created():
         raise UserError(
-            f"There are no runs in {storage.home()}. Run `ftn sweep quickstart`, "
+            f"There are no runs in {database.path.parent}. Run `ftn sweep quickstart`, "
             "or set FTN_HOME or MLFLOW_TRACKING_URI to where your runs are."
         )
-    # Processes that open a new database together crash in its migration.
-    with storage.lock(storage.locate(_database())):
-        client = MlflowClient(tracking_uri(), tracking_uri())
-        client.search_registered_models(max_results=1)
-        _follow_a_move()
-    return client
+    if create:
+        check_writable()
+    writable = database.is_writable()
+    # A newer MLflow migrates the file as it opens it, and two migrations at once would break it.
+    with storage.lock(storage.locate(database.path)) if writable else nullcontext(), database.explaining():
+        if create:
+            if not database.is_created():
+                database.create()
+            database.check_pages()
+        if writable and not os.environ.get("MLFLOW_TRACKING_URI"):
+            database.update_addresses()
+        return MlflowClient(tracking_uri(), tracking_uri())
+
+
+def check_writable() -> None:
+    """Refuses a read-only SQLite file."""
+    if (database := _database()) and not database.is_writable():
+        raise database.read_only()
+
+
+def explaining_database() -> AbstractContextManager[None]:
+    """Turns the errors of a damaged or read-only SQLite file into messages."""
+    return database.explaining() if (database := _database()) else nullcontext()
+
+
+def current_address(stored: str) -> str:
+    """Where the artifact with this stored address is now, as the workspace may have moved."""
+    return database.current_address(stored) if (database := _database()) else stored
 
 
 def open_experiment(client: MlflowClient, name: str) -> str:
@@ -68,32 +89,23 @@ def open_experiment(client: MlflowClient, name: str) -> str:
     if not (experiment := client.get_experiment_by_name(name)):
         kind = {"mlflow.experimentKind": "custom_model_development"}
         with ignoring("RESOURCE_ALREADY_EXISTS"):
-            client.create_experiment(name, None if is_server() else artifacts_uri(), kind)
+            client.create_experiment(name, None if is_server() else (storage.home() / "artifacts").as_uri(), kind)
         experiment = client.get_experiment_by_name(name)
     if not experiment or experiment.lifecycle_stage != "active":
         raise UserError(f"The experiment '{name}' was deleted. Restore it, or pass name=NAME.")
     return experiment.experiment_id
 
 
-def taking_turns(what: str) -> AbstractContextManager[object]:
-    """Makes the processes of this workspace look `what` up and create it one after the other."""
-    return storage.lock(storage.locate(storage.home() / "locks" / storage.fingerprint(what)))
-
-
-def _follow_a_move() -> None:
-    """MLflow records artifacts by absolute address, and cannot change one. A moved workspace would lose them."""
-    record, here = storage.home() / "artifacts.uri", artifacts_uri()
-    before = record.read_text() if record.exists() else None
-    if before == here:
-        return
-    if before:
-        with closing(sqlite3.connect(_database())) as database, database:
-            for table, column in _ADDRESS_COLUMNS:
-                update = f"UPDATE {table} SET {column} = :here || substr({column}, length(:before) + 1)"
-                database.execute(
-                    f"{update} WHERE instr({column} || '/', :before || '/') = 1", {"before": before, "here": here}
-                )
-    storage.write_atomically(storage.locate(record), here.encode())
+def try_store() -> str:
+    """Makes a run with an artifact in the experiment `ftn-check`, and deletes the run. Nothing is retried."""
+    client = connect(create=True)
+    with explaining(tracking_uri()):
+        run = client.create_run(open_experiment(client, "ftn-check")).info.run_id
+    try:
+        client.log_text(run, "ftn", "check.txt")
+    finally:
+        client.delete_run(run)
+    return f"made a run with an artifact at {storage.redact(tracking_uri())}"
 
 
 def ui_command(port: int) -> list[str]:

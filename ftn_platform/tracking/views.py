@@ -15,7 +15,7 @@ import PIL.Image
 from mlflow import MlflowClient
 
 from ftn_platform.tracking.store import connect, is_server, tracking_uri
-from ftn_platform.tracking.versions import looking_up
+from ftn_platform.tracking.versions import artifacts_at, looking_up
 
 _VIEW = "mlflow.sharedViewState."
 _PICTURE = "samples"
@@ -73,10 +73,10 @@ def _path(experiment: str, sweep: str) -> str:
 
 def _show_picture(client: MlflowClient, run: str) -> None:
     """The UI's image grid shows only what `log_image` wrote."""
-    pictures = [file.path for file in client.list_artifacts(run, "pictures")]
-    if _GLANCE in pictures and not client.list_artifacts(run, "images"):
+    files = artifacts_at(client.get_run(run).info.artifact_uri)  # The client would look the run up for each request.
+    if not files.list_artifacts("images") and _GLANCE in [file.path for file in files.list_artifacts("pictures")]:
         with TemporaryDirectory() as scratch:
-            picture = PIL.Image.open(client.download_artifacts(run, _GLANCE, scratch))
+            picture = PIL.Image.open(files.download_artifacts(_GLANCE, scratch))
             client.log_image(run, picture, key=_PICTURE, step=0, synchronous=True)
 
 

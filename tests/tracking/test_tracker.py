@@ -12,12 +12,6 @@ import ftn_platform as ftn
 from ftn_platform.tracking import MlflowTracker, tracking_uri
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory, python, tiny):
-    home = str(tmp_path_factory.mktemp("trained") / "my work")
-    return home, python("-m", "ftn_platform", "train", "quickstart", *tiny, "--json", FTN_HOME=home).json
-
-
 @pytest.fixture
 def outcome(trained, monkeypatch):
     monkeypatch.setenv("FTN_HOME", trained[0])
@@ -52,6 +46,7 @@ def test_alpha_curves_are_at_integer_steps_beside_an_alpha_metric(client, outcom
         point["psnr"] for point in model["test"]["levels"][1]["curve"]
     ]
     assert "pictures/samples.png" in [file.path for file in client.list_artifacts(model["run_id"], "pictures")]
+    assert client.list_artifacts(model["run_id"], "images")
 
 
 def test_a_version_links_to_its_run_and_holds_no_pickle(client, outcome):
@@ -116,7 +111,7 @@ def test_mlflows_old_file_store_is_refused_with_the_cure(monkeypatch):
         ftn.load("models:/quickstart/1")
 
 
-def test_a_twin_of_a_version_is_removed(client, outcome):
+def test_a_duplicate_of_a_version_is_removed(client, outcome):
     first = client.get_model_version("quickstart", "1")
     client.create_model_version("quickstart", first.source, first.run_id, first.tags)
     address = MlflowTracker("quickstart").register(first.run_id, first.tags["ftn.key"], None, "", {})
@@ -129,3 +124,27 @@ def test_a_server_that_is_down_at_the_start_gets_a_message_without_the_password(
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     with pytest.raises(ftn.UserError, match=r"MLflow at http://127\.0\.0\.1:1 does not answer"):
         MlflowTracker("quickstart")
+
+
+def test_points_of_fast_steps_share_transactions_and_all_arrive_before_a_checkpoint_or_the_end(monkeypatch):
+    monkeypatch.setattr("ftn_platform.tracking.tracker._BATCH_SECONDS", 1e6)
+    tracker = MlflowTracker("curves")
+    (run, _), client = tracker.open("a", "base"), mlflow.MlflowClient(tracking_uri())
+
+    def log(steps):
+        for step in steps:
+            tracker.log(run, {step: {"loss": 1 / step}})
+
+    def stored():
+        return sorted(point.step for point in client.get_metric_history(run, "loss"))
+
+    log(range(1, 6))
+    assert stored() == [1]
+    tracker.attach(run, "checkpoints/latest.safetensors", b"weights")
+    assert stored() == list(range(1, 6))
+    log(range(6, 9))
+    tracker.set_status(run, "KILLED")
+    assert stored() == list(range(1, 9))
+    monkeypatch.setattr("ftn_platform.tracking.tracker._BATCH_SECONDS", 0)
+    log([9, 10])
+    assert stored() == list(range(1, 11))
