@@ -28,11 +28,11 @@ def test_the_default_name_replaces_a_report_that_can_be_fetched_again(cli, clien
     assert [cli("report", "study").status for _ in range(2)] == [0, 0]
     experiment = client.get_run(swept[1].run_id).info.experiment_id
     later = client.create_run(experiment, tags={"ftn.best": "dial"}).info.run_id
-    client.log_text(later, "a later report", "report.html")
+    client.log_text(later, "<html>a later report</html>", "report.html")
     client.set_terminated(later)
     assert cli("report", "study").status == 0
-    assert Path("study-report.html").read_text() == "a later report"
-    Path("study-report.html").write_text("a later REPORT")
+    assert Path("study-report.html").read_text() == "<html>a later report</html>"
+    Path("study-report.html").write_text("<html>a later REPORT</html>")
     assert cli("report", "study").status == 2
 
 
