@@ -59,13 +59,11 @@ def speed(model: Model, url: str, side: int, seconds: float) -> None:
 
 def memory(server: psutil.Process, url: str, count: int) -> None:
     content, step = encode(photo(32), ".png"), count // 4
-    print("\n| Requests with random α | Replica, MB | All the server's processes, MB |\n| --- | --- | --- |")
+    print("\n| Requests with random α | Resident memory, MB |\n| --- | --- |")
     with ThreadPoolExecutor(CLIENTS) as pool:
         for stage in range(5):
             list(pool.map(lambda _: ask(url, content, random.random()), range(step if stage else 50)))
-            sizes = {process: process.memory_info().rss / 1e6 for process in [server, *server.children(True)]}
-            replica = sum(size for process, size in sizes.items() if "ServeReplica" in " ".join(process.cmdline()))
-            print(f"| {stage * step} | {replica:.0f} | {sum(sizes.values()):.0f} |", flush=True)
+            print(f"| {stage * step} | {server.memory_info().rss / 1e6:.0f} |", flush=True)
 
 
 def ask(url: str, content: bytes, alpha: float) -> None:

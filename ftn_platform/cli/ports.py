@@ -1,4 +1,4 @@
-"""Where a server is about to listen."""
+"""Checking the address that a server is about to listen on."""
 
 import errno
 import socket
@@ -7,7 +7,7 @@ from ftn_platform.errors import UserError
 
 
 def check_free(host: str, port: int) -> str:
-    """Returns `host` as a numeric address. Ray would share a port with another Ray server, and say nothing."""
+    """Returns `host` as a numeric address, or raises if it cannot be bound, before a slow start is wasted."""
     try:
         with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
             return probe.getsockname()[0]

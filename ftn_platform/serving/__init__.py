@@ -1,4 +1,4 @@
-"""The HTTP service, on Ray Serve.
+"""The HTTP service. `routes` makes the app, which `local_server` runs on uvicorn and `application` on Ray Serve.
 
-Ray's own processes import this package too, so it imports nothing itself.
+A Ray cluster's head imports this package and loads no model, so this file imports nothing.
 """

@@ -1,5 +1,8 @@
-"""One version of a model, ready to answer."""
+"""The model that a server runs, and its replacement when a registry alias moves."""
 
+import logging
+import threading
+from concurrent.futures import Executor
 from functools import lru_cache, partial
 from typing import Any, Self
 
@@ -11,10 +14,13 @@ from ftn_platform.inference import Dial, Processor, load_folder, ready
 from ftn_platform.inference.saved import DESCRIPTION
 
 _KEPT_FOLDS = 4
+_BACKOFF_FACTOR = 5
+
+log = logging.getLogger(__name__)
 
 
 class Model:
-    """Nothing in it changes with a request: each α gets a processor of its own."""
+    """One loaded version. Requests do not change it, since each α gets a processor of its own."""
 
     def __init__(self, dial: Dial, name: str, version: str) -> None:
         self.dial = ready(dial)
@@ -23,7 +29,7 @@ class Model:
 
     @classmethod
     def load(cls, address: str) -> Self:
-        """A folder has no number, so its version is a fingerprint of its weights and calibration."""
+        """Loads a saved folder or a registry address. A folder's version is a fingerprint of its content."""
         if not address.startswith("models:"):
             folder = storage.locate(address)
             return cls(load_folder(folder), folder.name, storage.fingerprint((folder / DESCRIPTION).read_text()))
@@ -37,7 +43,7 @@ class Model:
         return (Processor(self.dial, alpha) if isinstance(alpha, Picture) else self._at(alpha))(picture)
 
     def warm(self) -> None:
-        """Pays for the first calls, and raises if the model cannot run or its output is not finite."""
+        """Makes the first, slow calls, and raises if the model cannot run or its output is not finite."""
         noise = Picture(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
         for alpha in (0.0, 0.5, 1.0):
             self.apply(noise, alpha)
@@ -52,3 +58,38 @@ class Model:
             "scale": dial.traits.scale,
             "calibration": dial.calibration and dial.calibration.model_dump(),
         }
+
+
+class ModelWatcher:
+    """Keeps `current` at the version that an alias names. After the first load, a failure leaves it unchanged."""
+
+    def __init__(self, address: str, worker: Executor) -> None:
+        """Models are warmed by the `worker` that will run them, as kernels are cached for each thread."""
+        self.alias = address if address.startswith("models:") and "@" in address else None
+        self.problem: str | None = None
+        """Why the last refresh failed, if it did."""
+        self._worker = worker
+        self.current = self._prepare(address)
+
+    def poll(self, seconds: float, stop: threading.Event) -> None:
+        while self.alias and not stop.wait(seconds * (_BACKOFF_FACTOR if self.problem else 1)):
+            self.refresh(self.alias)
+
+    def refresh(self, alias: str) -> None:
+        from ftn_platform.tracking import find_version
+
+        try:
+            version = find_version(alias)
+            if str(version.number) != self.current.version:
+                self.current = self._prepare(version.address)
+                log.info("Now serving %s.", version.address)
+            self.problem = None
+        except Exception as error:  # Whatever is wrong with the registry or the new version, the old one works.
+            if self.problem is None:
+                log.warning("Cannot follow %s, so version %s stays. %s", alias, self.current.version, error)
+            self.problem = str(error) or repr(error)
+
+    def _prepare(self, address: str) -> Model:
+        model = Model.load(address)
+        self._worker.submit(model.warm).result()
+        return model

@@ -1,5 +1,6 @@
-"""What a server is started with."""
+"""A server's settings, from its arguments and the environment."""
 
+import ipaddress
 import os
 import re
 
@@ -10,6 +11,11 @@ from ftn_platform.errors import UserError
 
 TOKEN_VARIABLE = "FTN_SERVE_TOKEN"
 _NEW_TOKEN = f"export {TOKEN_VARIABLE}=$(openssl rand -hex 24)"
+_LIBRARY_DEFAULTS = {
+    "OMP_WAIT_POLICY": "PASSIVE",  # Idle threads would spin on the cores that HTTP handling needs.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # The alias is looked up again soon anyway.
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}
 
 
 class Limits(Settings):
@@ -30,11 +36,23 @@ class Options(Limits):
     gpus: NonNegativeFloat = Field(0, le=1)
     """For each replica."""
     poll_seconds: PositiveFloat = 2
-    """Time between looks at the alias."""
+    """Time between lookups of the alias."""
+
+
+def set_library_defaults() -> None:
+    """Sets variables that the user has not. Call it before importing torch and MLflow, which read them then."""
+    os.environ.update(_LIBRARY_DEFAULTS | dict(os.environ))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def read_token(required: bool) -> str | None:
-    """It stays in the environment, since Ray shows an application's arguments."""
+    """The bearer token, if set. It is a variable and not an option, since Ray shows an application's arguments."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if not token and required:
         raise UserError(f"A server that other machines can reach needs a token. Set one: {_NEW_TOKEN}")

@@ -1,4 +1,4 @@
-"""The HTTP interface, which knows nothing of Ray."""
+"""The FastAPI app and its routes."""
 
 import mimetypes
 import threading
@@ -18,12 +18,11 @@ from ftn_platform.config import Settings, validate
 from ftn_platform.errors import UserError
 from ftn_platform.images import decode_for_output, encode
 from ftn_platform.images.formats import BY_SUFFIX
-from ftn_platform.serving.envelope import Envelope
-from ftn_platform.serving.follower import Follower
-from ftn_platform.serving.line import Line
-from ftn_platform.serving.meters import Meters
-from ftn_platform.serving.model import Model
+from ftn_platform.serving.middleware import RequestMiddleware
+from ftn_platform.serving.model import Model, ModelWatcher
 from ftn_platform.serving.options import Limits, Options
+from ftn_platform.serving.prometheus import Metrics
+from ftn_platform.serving.request_queue import RequestQueue
 from ftn_platform.serving.uploads import FIELDS, UPLOAD_SECONDS, read_uploads
 
 _FILE = {"type": "string", "format": "binary"}
@@ -49,22 +48,22 @@ class Parameters(Settings):
 
 
 def create_app(options: Options, token: str | None) -> FastAPI:
-    """Returns once the model is loaded and warm."""
-    line = Line(options.max_queue)
-    follower = Follower(options.model, line.worker)
-    meters = Meters(follower, line)
-    documented = [Depends(HTTPBearer(auto_error=False))] if token else []  # The envelope checks it.
+    """Makes the app, after loading and warming the model."""
+    queue = RequestQueue(options.max_queue)
+    watcher = ModelWatcher(options.model, queue.worker)
+    metrics = Metrics(watcher, queue)
+    documented = [Depends(HTTPBearer(auto_error=False))] if token else []  # The middleware checks it.
 
     @asynccontextmanager
-    async def following(app: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
-        threading.Thread(target=follower.follow, args=(options.poll_seconds, stop), daemon=True).start()
+        threading.Thread(target=watcher.poll, args=(options.poll_seconds, stop), daemon=True).start()
         yield
         stop.set()
 
     # The interactive API pages would load scripts from another site.
-    app = FastAPI(title="ftn", version=version("ftn-platform"), lifespan=following, docs_url=None, redoc_url=None)
-    app.add_middleware(Envelope, follower, meters, token)
+    app = FastAPI(title="ftn", version=version("ftn-platform"), lifespan=lifespan, docs_url=None, redoc_url=None)
+    app.add_middleware(RequestMiddleware, watcher, metrics, token)
 
     @app.exception_handler(RequestValidationError)
     async def reword(request: Request, error: RequestValidationError) -> Response:
@@ -80,16 +79,16 @@ def create_app(options: Options, token: str | None) -> FastAPI:
     )
     async def apply(request: Request, parameters: Annotated[Parameters, Query()]) -> Response:
         """Runs the model on an image, with exactly one of `alpha`, `level` and the file `alpha_map`."""
-        with line.place():
-            return await _apply(request, parameters, options, line)
+        with queue.slot():
+            return await _apply(request, parameters, options, queue)
 
     @app.get("/v1/model", dependencies=documented)
     async def model(request: Request) -> dict[str, Any]:
         """The version being served, its levels, and the server's limits."""
         limits = options.model_dump(include=set(Limits.model_fields))
         return request.state.model.describe() | {
-            "follows": follower.alias,
-            "problem": follower.problem,
+            "follows": watcher.alias,
+            "problem": watcher.problem,
             "limits": limits,
         }
 
@@ -99,17 +98,17 @@ def create_app(options: Options, token: str | None) -> FastAPI:
         """A replica answers only once its model is warm, and stays ready while the registry is down."""
         return {"status": "ok", "version": request.state.model.version}
 
-    @app.get("/metrics", response_class=Response, dependencies=documented)
-    async def metrics() -> Response:
+    @app.get("/metrics", name="metrics", response_class=Response, dependencies=documented)
+    async def scrape() -> Response:
         """For Prometheus."""
-        return Response(meters.exposition(), media_type=CONTENT_TYPE_LATEST)
+        return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
 
     for path, name in {"/": "page.html", "/page.css": "page.css", "/page.js": "page.js"}.items():
         app.get(path, include_in_schema=False)(_asset(name))
     return app
 
 
-async def _apply(request: Request, parameters: Parameters, limits: Limits, line: Line) -> Response:
+async def _apply(request: Request, parameters: Parameters, limits: Limits, queue: RequestQueue) -> Response:
     model: Model = request.state.model
     image, mask = await read_uploads(request, limits, model.dial.traits.scale)
     if [parameters.alpha, parameters.level, mask].count(None) != 2:
@@ -126,7 +125,7 @@ async def _apply(request: Request, parameters: Parameters, limits: Limits, line:
         content, headers = encode(model.apply(picture, strength), suffix), {"X-Alpha": "map" if mask else str(strength)}
         return Response(content, headers=headers, media_type=f"image/{BY_SUFFIX[suffix].name}")
 
-    return await line.run(work)
+    return await queue.run(work, request.receive)
 
 
 def _asset(name: str) -> Callable[[], Response]:

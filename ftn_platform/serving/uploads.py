@@ -18,7 +18,7 @@ from ftn_platform.serving.options import Limits
 UPLOAD_SECONDS = 60
 FIELDS = {"image": "The image", "alpha_map": "The α-map"}
 
-warnings.filterwarnings("ignore", module=r"PIL\.")  # What is wrong with a header is for the client to hear.
+warnings.filterwarnings("ignore", module=r"PIL\.")  # A bad header is reported to the client, and not to the log.
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ async def _files(request: Request) -> dict[str, bytes]:
 
 
 def _checked(name: str, content: bytes, megapixels: float) -> Upload:
-    """Goes by the header, since a small file can hold a huge image."""
+    """Checks the format and the size from the header alone, since a small file can decode to a huge image."""
     if not (kind := format_of(content)):
         raise HTTPException(415, f"{name} is not a PNG, JPEG, WebP, TIFF or BMP file. Save it as one of those.")
     excess = f"over the limit of {megapixels:.4g} megapixels. Scale it down, or use `ftn apply`."

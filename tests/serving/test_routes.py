@@ -1,4 +1,4 @@
-"""The HTTP interface, without Ray."""
+"""The HTTP interface, in this process."""
 
 import asyncio
 import gc
@@ -14,12 +14,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 import ftn_platform as ftn
 from ftn_platform.images import Picture
-from ftn_platform.serving.line import Line
 from ftn_platform.serving.model import Model
 from ftn_platform.serving.options import Options
+from ftn_platform.serving.request_queue import RequestQueue
 from ftn_platform.serving.routes import create_app
 
 TOKEN = "a-token-for-this-test"
@@ -197,23 +198,28 @@ def test_the_server_describes_its_model_its_interface_and_its_traffic(serve, pho
     assert "made-up" not in metrics
 
 
-def test_a_full_line_refuses_and_a_request_that_leaves_frees_its_place():
+@pytest.mark.parametrize("leaves_by", ["disconnect", "cancellation"])  # As uvicorn and Ray Serve report it.
+def test_a_full_queue_refuses_and_a_request_that_leaves_frees_its_slot(leaves_by):
     async def scenario():
-        line, finish, ran = Line(2), threading.Event(), []
+        queue, finish, ran, messages = RequestQueue(2), threading.Event(), [], asyncio.Queue()
 
-        async def request(work):
-            with line.place():
-                return await line.run(work)
+        async def request(work, receive=None):
+            with queue.slot():
+                return await queue.run(work, receive or asyncio.Queue().get)
 
         running = asyncio.create_task(request(finish.wait))
-        waiting = asyncio.create_task(request(lambda: ran.append("left")))
+        waiting = asyncio.create_task(request(lambda: ran.append("left"), messages.get))
         await asyncio.sleep(0)
         try:
             with pytest.raises(HTTPException, match="503"):
                 await request(list)
-            waiting.cancel()
-            await asyncio.wait([waiting])
-            assert line.length == 1
+            if leaves_by == "disconnect":
+                messages.put_nowait({"type": "http.disconnect"})
+            else:
+                waiting.cancel()
+            with pytest.raises(ClientDisconnect if leaves_by == "disconnect" else asyncio.CancelledError):
+                await waiting
+            assert queue.length == 1
         finally:
             finish.set()
         await running

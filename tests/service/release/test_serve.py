@@ -1,9 +1,10 @@
 """Real servers on a real sweep's models."""
 
 import base64
+import http.client
 import io
-import ipaddress
 import itertools
+import json
 import os
 import random
 import signal
@@ -11,7 +12,7 @@ import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -34,21 +35,19 @@ TOKEN = "a-token-for-this-test"
 
 
 @contextmanager
-def serving(*options):
+def serving(*options, model=CHAMPION):
     address = f"http://127.0.0.1:{(port := free_port())}"
-    with Process(
-        [sys.executable, "-m", "ftn_platform", "serve", CHAMPION, "--port", port, *options], "serve"
-    ) as server:
+    with Process([sys.executable, "-m", "ftn_platform", "serve", model, "--port", port, *options], "serve") as server:
         server.says("Ctrl-C stops it")
         yield server, address
 
 
-def listening(processes):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            for connection in process.net_connections():
-                if connection.status == psutil.CONN_LISTEN:
-                    yield ipaddress.ip_address(connection.laddr.ip.removeprefix("::ffff:"))
+def announce(address, length):
+    """Sends a request's headers, and none of its body."""
+    connection = socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])), PATIENCE)
+    head = f"POST /v1/apply?alpha=1 HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n"
+    connection.sendall(head.encode())
+    return connection
 
 
 def gauge(address, name):
@@ -105,35 +104,46 @@ def test_eight_clients_lose_no_request_through_a_promotion_and_a_rollback(outcom
         assert [future.result() for future in clients] == [None] * 8
         assert all([version for version, _ in itertools.groupby(own)] == [first, second, first] for own in seen)
 
-        family = server.descendants()
-        ports = list(listening([psutil.Process(server.popen.pid), *family]))
-        assert len(ports) > 3
-        assert all(port.is_loopback for port in ports), ports
+        assert server.descendants() == []
+        sockets = psutil.Process(server.popen.pid).net_connections()
+        assert [f"http://{s.laddr.ip}:{s.laddr.port}" for s in sockets if s.status == psutil.CONN_LISTEN] == [address]
         assert "not free" in cli("serve", CHAMPION, "--port", address.rpartition(":")[2]).err
         os.killpg(server.popen.pid, signal.SIGINT)  # As Ctrl-C does.
         server.ends()
         assert not answers(f"{address}/healthz")
 
 
-def test_limits_hold_behind_rays_proxy_and_memory_stays_flat(outcome, photo):
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_to_the_whole_process_group_lets_the_requests_in_progress_finish(dial, photo, applied, stop):
+    dial.save(folder := Path("dial").absolute())
+    content, expected = photo.read_bytes(), applied(folder, "--alpha", 1)
+    with serving("--json", model=folder) as (server, address), ExitStack() as stack:
+        connections = [stack.enter_context(announce(address, len(content))) for _ in range(3)]
+        server.until(lambda: gauge(address, "ftn_queue_length") == 3)
+        os.killpg(server.popen.pid, stop)
+        server.until(lambda: not answers(f"{address}/readyz"))
+        for connection in connections:
+            connection.sendall(content)
+        for connection in connections:
+            (reply := http.client.HTTPResponse(connection)).begin()
+            assert (reply.status, reply.read()) == (200, expected)
+        assert json.loads(server.ends().out) == {"model": str(folder), "url": address}
+        assert "Traceback" not in server.err
+
+
+def test_limits_hold_and_memory_stays_flat(dial, photo):
+    dial.save(folder := Path("dial").absolute())
     content, choose = photo.read_bytes(), random.Random(0).random
-    with serving("--max-queue", 4, "--max-megabytes", 1) as (server, address):
+    with serving("--max-queue", 4, "--max-megabytes", 1, model=folder) as (server, address):
 
         def ask(body=content):
             return requests.post(f"{address}/v1/apply?alpha={choose()}", body, timeout=PATIENCE)
 
-        def announce(length):
-            """Sends a request's headers, and none of its body."""
-            connection = socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])), PATIENCE)
-            head = f"POST /v1/apply?alpha=1 HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n"
-            connection.sendall(head.encode())
-            return connection
-
-        with announce(10**10) as connection:
+        with announce(address, 10**10) as connection:
             assert b" 413 " in connection.recv(100)
         with ExitStack() as stalled:
             for _ in range(4):
-                stalled.enter_context(announce(1000))
+                stalled.enter_context(announce(address, 1000))
             server.until(lambda: gauge(address, "ftn_queue_length") == 4)
             assert (ask().status_code, answers(f"{address}/readyz")) == (503, True)
         server.until(lambda: gauge(address, "ftn_queue_length") == 0)
@@ -148,17 +158,6 @@ def test_limits_hold_behind_rays_proxy_and_memory_stays_flat(outcome, photo):
         server.ends()
 
 
-BUILDER = """
-import sys, threading, ftn_platform.orchestration, ray
-from ray import serve
-from ftn_platform.serving.application import build
-
-ray.init("local", num_cpus=1, include_dashboard=False, object_store_memory=2**28)
-serve.start(http_options={"host": "127.0.0.1", "port": int(sys.argv[1])})
-serve.run(build({"model": "models:/study@champion", "replicas": 1, "gpus": 0}))
-print("running", file=sys.stderr, flush=True)
-threading.Event().wait()
-"""
 DROP = """([name, text]) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0))], name));
@@ -171,7 +170,7 @@ def test_the_builder_refuses_to_start_without_a_token(python):
     assert "needs a token" in answer.err
 
 
-def test_the_page_takes_a_token_a_photo_a_strength_and_a_painting(outcome, page, photo, applied):
+def test_the_page_takes_a_token_a_photo_a_strength_and_a_painting(outcome, page, photo, applied, monkeypatch):
     def drop(name, content):
         page.evaluate(DROP, [name, base64.b64encode(content).decode()])
 
@@ -184,9 +183,8 @@ def test_the_page_takes_a_token_a_photo_a_strength_and_a_painting(outcome, page,
         return np.asarray(Image.open(io.BytesIO(content)), int)
 
     weak, strong = (applied(CHAMPION, "--alpha", alpha) for alpha in (0, 1))
-    address = f"http://127.0.0.1:{(port := free_port())}"
-    with Process([sys.executable, "-c", BUILDER, port], "serve", os.environ | {"FTN_SERVE_TOKEN": TOKEN}) as server:
-        server.until(lambda: answers(f"{address}/readyz"))
+    monkeypatch.setenv("FTN_SERVE_TOKEN", TOKEN)
+    with serving() as (_, address):
         assert requests.get(f"{address}/v1/model", timeout=PATIENCE).status_code == 401
         page.goto(address)
         page.get_by_label("needs a token").fill(TOKEN)

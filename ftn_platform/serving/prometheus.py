@@ -10,33 +10,33 @@ from prometheus_client import (
     generate_latest,
 )
 
-from ftn_platform.serving.follower import Follower
-from ftn_platform.serving.line import Line
+from ftn_platform.serving.model import ModelWatcher
+from ftn_platform.serving.request_queue import RequestQueue
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
-class Meters:
-    def __init__(self, follower: Follower, line: Line) -> None:
+class Metrics:
+    def __init__(self, watcher: ModelWatcher, queue: RequestQueue) -> None:
         disable_created_metrics()
-        self._follower = follower
+        self._watcher = watcher
         self._registry = registry = CollectorRegistry()
         self._requests = Counter("ftn_requests", "Replies.", ["route", "status", "version"], registry=registry)
         self._seconds = Histogram(
             "ftn_request_seconds", "Time to reply.", ["route"], buckets=_SECONDS, registry=registry
         )
         self._model = Gauge("ftn_model_info", "The version being served.", ["name", "version"], registry=registry)
-        Gauge("ftn_queue_length", "Requests waiting or running.", registry=registry).set_function(lambda: line.length)
+        Gauge("ftn_queue_length", "Requests waiting or running.", registry=registry).set_function(lambda: queue.length)
         stale = Gauge("ftn_alias_stale", "1 while the alias cannot be followed.", registry=registry)
-        stale.set_function(lambda: follower.problem is not None)
+        stale.set_function(lambda: watcher.problem is not None)
         ProcessCollector(registry=registry)
 
-    def count(self, route: str, status: int, version: str, seconds: float) -> None:
+    def observe(self, route: str, status: int, version: str, seconds: float) -> None:
         self._requests.labels(route, status, version).inc()
         self._seconds.labels(route).observe(seconds)
 
     def exposition(self) -> bytes:
-        model = self._follower.current
+        model = self._watcher.current
         self._model.clear()
         self._model.labels(model.name, model.version).set(1)
         return generate_latest(self._registry)
