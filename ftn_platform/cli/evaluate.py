@@ -20,7 +20,7 @@ from ftn_platform.metrics import check_metrics
 from ftn_platform.networks import Pretrained
 from ftn_platform.progress import StepBars
 from ftn_platform.scratch import scratch_folder
-from ftn_platform.tasks import TASKS
+from ftn_platform.tasks import TASKS, Task
 
 _CHECKPOINTS = (".pth", ".pt", ".ckpt", ".safetensors")
 
@@ -47,12 +47,13 @@ def run(arguments: Namespace) -> Reply:
     dial = ready(Dial(Pretrained(checkpoint=arguments.model).build(), DNI()) if as_it_is else load(arguments.model))
     if not (dial.task or as_it_is) and "task.levels" not in overrides:
         raise UserError("This model was never adapted, so it has no levels. Give them, as in task.levels=[20,80].")
-    own = dial.task.model_dump(mode="json") if dial.task else {"name": _usual_task(dial.traits.scale)}
+    levels = arguments.levels or overrides.get("task.levels")
+    own = dial.task.model_dump(mode="json") if dial.task else {"name": _usual_task(dial.traits.scale, levels)}
     options = validate(Options, override({"task": own}, overrides))
     task = TASKS.resolve(options.task).enlarging(dial.traits.scale).prepared(dial.traits)
     check_metrics(options.evaluation.metrics)
     for level in set(arguments.levels or ()) - set(task.levels):
-        TASKS.resolve(task.model_dump() | {"levels": (level, task.levels[0])})  # Refuses one that cannot be.
+        _check_level(task, level)
     calibration, origin = dial.calibration, "what --level uses, or the nearest end"
     if not (calibration and dial.task and (dial.task.name, dial.task.levels) == (task.name, task.levels)):
         calibration, origin = Calibration(levels=task.levels, alphas=(0, 1)), "linear in the level, not calibrated"
@@ -104,8 +105,20 @@ def _is_checkpoint(model: str) -> bool:
     return model.lower().endswith(_CHECKPOINTS) and not (model.startswith("models:") or storage.locate(model).is_dir())
 
 
-def _usual_task(scale: int) -> str:
-    return "denoise" if scale == 1 else "super-resolution"
+def _usual_task(scale: int, levels: object) -> str:
+    """Denoising, as in `ftn train pretrained`. For an upscaler it is super-resolution, unless a level is above 1."""
+    noisy = isinstance(levels, list | tuple) and any(isinstance(level, int | float) and level > 1 for level in levels)
+    return "denoise" if scale == 1 or noisy else "super-resolution"
+
+
+def _check_level(task: Task, level: float) -> None:
+    try:
+        TASKS.resolve(task.model_dump() | {"levels": (level, task.levels[0])})
+    except UserError as error:
+        raise UserError(
+            f"--levels has {level:g}, which the {task.name} task does not take ({str(error).rstrip('.')}). "
+            "Give other levels, or another task, as in task.name=denoise."
+        ) from None
 
 
 def _heading(bench: Bench) -> str:

@@ -1,5 +1,6 @@
 """A frozen base network with a dial."""
 
+import inspect
 import os
 import threading
 from collections.abc import Callable
@@ -17,7 +18,17 @@ from ftn_platform.images import Picture
 from ftn_platform.inference.calibration import Calibration
 from ftn_platform.inference.saved import read_model, write_model
 from ftn_platform.methods import METHODS, Method, WeightAdapter, survey, training_mode
-from ftn_platform.networks import NETWORKS, Network, Traits, architecture_of, clone, input_colours, is_built_in, traits
+from ftn_platform.networks import (
+    NETWORKS,
+    Network,
+    Traits,
+    architecture_of,
+    clone,
+    input_colours,
+    is_built_in,
+    keeping_rng,
+    traits,
+)
 from ftn_platform.tasks import TASKS, Task
 
 # An adapter changes the network for the length of a call, which another thread must not see.
@@ -29,9 +40,12 @@ class Dial(nn.Module):
 
     def __init__(self, network: nn.Module, method: Method) -> None:
         super().__init__()
+        if isinstance(network, Dial):
+            raise UserError("This is a dial already. Give its base, model.network, or model.fold(alpha) for one α.")
         self.network = clone(network).requires_grad_(False).eval()
         self.method = method
-        self.adapter = method.adapter(self.network).to(next(self.network.parameters()))
+        with keeping_rng(network):
+            self.adapter = method.adapter(self.network).to(next(self.network.parameters()))
         self.task: Task | None = None
         self.calibration: Calibration | None = None
 
@@ -135,6 +149,13 @@ def attach(network: nn.Module, method: Method) -> Dial:
     if isinstance(network, torch.jit.ScriptModule):
         raise UserError("A TorchScript network hides its layers. Attach to the module that it was made from.")
     dial = Dial(network, method)
+    try:
+        inspect.signature(network.forward).bind(None)
+    except TypeError as error:
+        raise UserError(
+            f"A dial calls its network with the images alone, which this one refuses: {error}. "
+            "Wrap it in a module that supplies the rest."
+        ) from None
     _ = dial.trainees
     return dial
 

@@ -1,88 +1,56 @@
 """Running a network on an image of any size in bounded memory."""
 
-import itertools
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import partial
 
+import torch
 from torch import Tensor
 
 from ftn_platform.inference.feeding import feed
-from ftn_platform.inference.statistics import Moments, SharedStatistics
+from ftn_platform.inference.spans import Span, spans
+from ftn_platform.inference.statistics import Run, with_whole_image_statistics
 from ftn_platform.networks import Traits
 
 TILE = 512
 
-
-@dataclass(frozen=True)
-class Span:
-    """One side of a tile, in input pixels."""
-
-    source: slice
-    """What the network sees."""
-    own: slice
-    """The part of that which the missing surroundings cannot affect."""
-    unit: int
-    """The network pads its input to a multiple of this."""
-
-    def target(self, scale: int) -> slice:
-        """Where the tile's own part goes in the whole output."""
-        return slice(self.own.start * scale, self.own.stop * scale)
-
-    def keep(self, length: int, padded: bool = False) -> slice:
-        """The tile's own part of an output, or of `padded` features, that is `length` long."""
-        seen = self.source.stop - self.source.start
-        seen += -seen % self.unit if padded else 0
-        start, stop = ((end - self.source.start) * length // seen for end in (self.own.start, self.own.stop))
-        return slice(start, None if self.own.stop == self.source.stop else stop)
+# An image fits whole if its largest activation has at most this many values per pixel of a tile: 600 MB by default.
+_WHOLE = 576
 
 
-def spans(length: int, traits: Traits, tile: int) -> list[Span]:
-    """Even tiles of at most about `tile` output pixels, which overlap by the network's reach."""
-    unit = traits.multiple
-    margin = -(-(traits.reach or 0) // unit) * unit
-    whole = traits.reach is None or length <= tile // traits.scale + margin
-    count = 1 if whole else -(-length * traits.scale // tile)
-    size = -(-length // (count * unit)) * unit
-    return [
-        Span(
-            slice(max(start - margin, 0), min(start + size + margin, length)),
-            slice(start, min(start + size, length)),
-            unit,
-        )
-        for start in range(0, length, size)
-    ]
+def tiles(run: Run, height: int, width: int, traits: Traits, tile: int = TILE) -> Iterator[tuple[slice, slice, Tensor]]:
+    """The output piece by piece, with each piece's rows and columns. `run` processes part of the input.
+
+    It may be called several times for the same part. Each output pixel is in exactly one piece.
+    """
+    # Tiles cost a network that pools several passes, and only approximate one that is not local.
+    if (traits.pools or not traits.local) and height * width * traits.activations <= _WHOLE * tile**2:
+        tile = max(height, width) * traits.scale
+    rows, columns = spans(height, traits, tile), spans(width, traits, tile)
+    if traits.pools and len(rows) * len(columns) > 1:
+        run = with_whole_image_statistics(run, rows, columns, traits.multiple)
+
+    scale = traits.scale
+    above: list[Tensor | None] = [None] * len(columns)
+    for row in rows:
+        left = None
+        for index, column in enumerate(columns):
+            piece = run(row.source, column.source)[..., row.used(scale), column.used(scale)]
+            piece, left = _cross_fade(left, piece, column, scale, dim=-1)
+            piece, above[index] = _cross_fade(above[index], piece, row, scale, dim=-2)
+            yield row.target(scale), column.target(scale), piece
 
 
-def tiles(
-    run: Callable[[slice, slice], Tensor], height: int, width: int, traits: Traits, tile: int = TILE
-) -> Iterator[tuple[slice, slice, Tensor]]:
-    """The output piece by piece, with each piece's rows and columns. `run` processes part of the input."""
-    # Sharing statistics among tiles costs several passes, so it pays to do without for longer.
-    if traits.normalises and height * width <= 9 * tile**2:
-        tile = max(height, width)
-    grid = list(itertools.product(spans(height, traits, tile), spans(width, traits, tile)))
-    statistics = _whole_image_statistics(run, grid) if traits.normalises and len(grid) > 1 else None
-    for rows, columns in grid:
-        with nullcontext() if statistics is None else SharedStatistics(statistics):
-            output = run(rows.source, columns.source)
-        piece = output[..., rows.keep(output.shape[-2]), columns.keep(output.shape[-1])]
-        yield rows.target(traits.scale), columns.target(traits.scale), piece
-
-
-def _whole_image_statistics(run: Callable[[slice, slice], Tensor], grid: list[tuple[Span, Span]]) -> list[Moments]:
-    """Each normalisation's input depends on the ones before it, so each takes a pass over the tiles."""
-    known: list[Moments] = []
-    while True:
-        parts = []
-        for rows, columns in grid:
-            features = SharedStatistics(known).next_input(partial(run, rows.source, columns.source))
-            if features is None:
-                return known
-            height, width = features.shape[-2:]
-            parts.append(Moments.of(features[..., rows.keep(height, True), columns.keep(width, True)]))
-        known.append(Moments.pooled(parts))
+def _cross_fade(before: Tensor | None, piece: Tensor, span: Span, scale: int, dim: int) -> tuple[Tensor, Tensor | None]:
+    """Fades from `before` into the start of `piece`. Returns the finished part, and what the next tile fades from."""
+    if not span.fade:
+        return piece, None
+    if before is not None:
+        overlap = before.shape[dim]
+        ramp = ((torch.arange(overlap) + 0.5) / overlap).to(piece).view(-1, *[1] * (-1 - dim))
+        start, rest = piece.tensor_split([overlap], dim)
+        piece = torch.cat([before.lerp(start, ramp), rest], dim)
+    target = span.target(scale)
+    finished, rest = piece.tensor_split([target.stop - target.start], dim)
+    return finished, rest.clone()  # A view would keep the whole tile in memory.
 
 
 def run_tiled(network: Callable[[Tensor], Tensor], x: Tensor, traits: Traits, tile: int = TILE) -> Tensor:

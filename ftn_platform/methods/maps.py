@@ -1,8 +1,9 @@
 """α as a map."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,18 @@ from ftn_platform.methods.method import fit_map
 
 _KNOTS = 5
 _PIXELWISE = (nn.Conv2d, nn.ConvTranspose2d, nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.PReLU)
+
+_every_knot = ContextVar("every_knot", default=False)
+
+
+@contextmanager
+def same_calls_for_any_map() -> Iterator[None]:
+    """Inside, the values of a map do not change which layers run, so that tiles can share statistics call by call."""
+    token = _every_knot.set(True)
+    try:
+        yield
+    finally:
+        _every_knot.reset(token)
 
 
 class Unfit(Exception):
@@ -61,12 +74,12 @@ def mix_outputs(run: Callable[[Tensor, Tensor], Tensor], x: Tensor, alpha: Tenso
     They are fixed, so that the tiles of an image agree. A constant map needs only its own α.
     """
     low, high = alpha.detach().aminmax()
-    if low == high:
+    if low == high and not _every_knot.get():
         return run(x.clone(), low)
     output = torch.zeros(()).to(x)
     for knot in torch.linspace(0, 1, _KNOTS).to(alpha):
         share = (1 - (alpha - knot).abs() * (_KNOTS - 1)).clamp(min=0)
-        if share.any():
+        if share.any() or _every_knot.get():
             at_knot = run(x.clone(), knot)
             output = output + at_knot * fit_map(share, at_knot)
     return output

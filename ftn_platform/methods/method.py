@@ -85,6 +85,8 @@ def matching(network: nn.Module, patterns: Sequence[str]) -> dict[str, nn.Module
 
 def fit_map(alpha: Tensor, features: Tensor) -> Tensor:
     """`alpha` at the resolution and in the type of `features`. A number stays a number."""
+    if alpha.ndim and features.shape[2:] == (1, 1):
+        alpha = alpha.mean((2, 3), keepdim=True)  # In one call, so that tiles share it like the pooling before it.
     for side in range(2, alpha.ndim):
         have, want = alpha.shape[side], features.shape[side]
         if want == 1:

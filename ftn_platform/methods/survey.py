@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ftn_platform.errors import UserError
 from ftn_platform.methods.method import Adapter, Method, Reached
-from ftn_platform.networks import clone, noise
+from ftn_platform.networks import clone, keeping_rng, noise
 
 _SIDE = 32
 
@@ -36,10 +36,14 @@ def training_mode(modules: Iterable[nn.Module]) -> Iterator[None]:
 @torch.enable_grad()
 def survey(original: nn.Module, method: Method, colours: int) -> list[str]:
     """The names of the modules that must be in training mode for the adapter to learn. `original` is frozen."""
-    network = clone(original)
-    with torch.random.fork_rng([]), torch.no_grad():
+    with keeping_rng(original):
+        torch.default_generator.manual_seed(0)  # torch.manual_seed would also reseed every GPU.
+        return _survey(clone(original), method, colours)
+
+
+def _survey(network: nn.Module, method: Method, colours: int) -> list[str]:
+    with torch.no_grad():
         adapter = method.adapter(network).to(next(network.parameters()))
-        torch.manual_seed(0)
         for parameter in adapter.parameters():
             parameter.add_(torch.randn(parameter.shape).to(parameter), alpha=0.01)
         x = noise(network, 1, colours, _SIDE, _SIDE)

@@ -7,8 +7,9 @@ from ftn_platform.networks.adafm_net import AdaFMNet
 from ftn_platform.networks.cfsnet import CFSNet10, CFSNet30
 from ftn_platform.networks.esrgan import ESRGAN
 from ftn_platform.networks.network import Architecture, Network, Traits
+from ftn_platform.networks.pooling import Moments, ReplacedStatistics
 from ftn_platform.networks.pretrained import Pretrained, read_state
-from ftn_platform.networks.probe import architecture_of, clone, input_colours, is_built_in, noise, traits
+from ftn_platform.networks.probe import architecture_of, clone, input_colours, is_built_in, keeping_rng, noise, traits
 from ftn_platform.networks.transform_net import TransformNet
 
 NETWORKS = Registry[Architecture](
@@ -24,14 +25,17 @@ def build_network(name: str, **options: Any) -> Network:
 __all__ = [
     "NETWORKS",
     "Architecture",
+    "Moments",
     "Network",
     "Pretrained",
+    "ReplacedStatistics",
     "Traits",
     "architecture_of",
     "build_network",
     "clone",
     "input_colours",
     "is_built_in",
+    "keeping_rng",
     "noise",
     "read_state",
     "traits",

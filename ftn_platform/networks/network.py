@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ftn_platform.config import Named
 
 MAX_REACH = 80
-"""The most that tiles overlap. Deep networks reach further in theory, but too faintly to show."""
+"""The most that tiles overlap. Deep convolutional networks reach further in theory, but too faintly to show."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,12 @@ class Traits:
     """The network's total stride: shifting the input by this much shifts the output."""
     reach: int | None = None
     """How far, in input pixels, an input affects the output. None if unknown."""
-    normalises: bool = False
-    """Whether it has instance normalisation, whose statistics span the whole image."""
+    pools: bool = False
+    """Whether it takes statistics of the whole image, by average pooling or instance or group normalisation."""
+    local: bool = True
+    """Whether, those statistics aside, tiles that overlap by `reach` give the whole image's output."""
+    activations: int = 64
+    """Values per input pixel in its largest tensor. Only used if it pools or is not local."""
     padding: int = 1
     """It takes only sides that are multiples of this."""
     layout: torch.memory_format = torch.channels_last
@@ -51,8 +55,9 @@ class Architecture(Named):
     def build(self) -> "Network": ...
 
     def build_for(self, state: Mapping[str, Tensor]) -> "Network":
-        """A network that `state` can be loaded into."""
-        return self.build()
+        """A network that `state` can be loaded into. It leaves the random generator as it was."""
+        with torch.random.fork_rng([]):
+            return self.build()
 
     def inputs(self) -> dict[str, Any]:
         """All about this network that training depends on."""

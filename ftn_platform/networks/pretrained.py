@@ -3,6 +3,7 @@
 import hashlib
 import io
 import math
+import re
 import warnings
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
@@ -12,13 +13,13 @@ import safetensors.torch
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle
 from upath import UPath
 
 from ftn_platform import storage
 from ftn_platform.errors import UserError
-from ftn_platform.networks.network import MAX_REACH, Architecture, Network, Traits
-from ftn_platform.networks.probe import fastest_layout, measure_reach, noise
+from ftn_platform.networks.network import Architecture, Network, Traits
+from ftn_platform.networks.probe import fastest_layout, noise, with_tiling
 
 if TYPE_CHECKING:
     from spandrel import ImageModelDescriptor
@@ -27,6 +28,8 @@ MAX_CHECKPOINT_BYTES = 8_000_000_000
 
 # Tiles start at multiples of this, which suits the strides and attention windows of most networks.
 _ALIGNMENT = 16
+
+_STORED_COPY = re.compile(r"/pretrained/(?P<hash>[0-9a-f]{16})/[^/]+$")
 
 
 class Pretrained(Architecture):
@@ -42,10 +45,14 @@ class Pretrained(Architecture):
         return {"name": self.name, "sha256": hashlib.sha256(self._content()).hexdigest()}
 
     def stored(self, folder: UPath) -> "Pretrained":
-        """With its file copied below `folder`, where every worker finds it and nobody replaces it."""
-        copy = folder / self.inputs()["sha256"][:16] / storage.locate(self.checkpoint).name
-        if not storage.retrying(copy, copy.exists):
-            storage.write_atomically(copy, self._content())
+        """With its file copied below `folder`, where every worker finds it and nobody replaces it.
+
+        The copy's folder is named by its hash. A copy that is there already is replaced if it is damaged.
+        """
+        content = self._content()
+        copy = folder / _short_hash(content) / storage.locate(self.checkpoint).name
+        if not storage.retrying(copy, lambda: copy.exists() and copy.read_bytes() == content):
+            storage.write_atomically(copy, content)
         return self.model_copy(update={"checkpoint": str(copy)})
 
     def build(self) -> Network:
@@ -59,6 +66,7 @@ class Pretrained(Architecture):
             ) from None
         return self.build_for(state)
 
+    @torch.random.fork_rng([])  # spandrel draws random weights before it loads the real ones.
     def build_for(self, state: Mapping[str, Tensor]) -> Network:
         import spandrel  # Imports every architecture it has.
 
@@ -70,10 +78,10 @@ class Pretrained(Architecture):
             raise UserError(
                 f"spandrel does not recognise {self.checkpoint}. Build the network in Python, and use ftn.attach."
             ) from None
-        colours = descriptor.input_channels, descriptor.output_channels
         if not isinstance(descriptor, spandrel.ImageModelDescriptor):
             raise UserError(f"{self.checkpoint} is an inpainting network, and no task here gives it a mask.")
-        if colours not in ((1, 1), (3, 3)):
+        colours = descriptor.input_channels, descriptor.output_channels
+        if colours not in ((1, 1), (3, 3)) and not _is_ffdnet(descriptor):
             raise UserError(
                 f"{self.checkpoint} turns {colours[0]} channel(s) into {colours[1]}. "
                 "Give a network from grey to grey, or from RGB to RGB."
@@ -86,7 +94,13 @@ class Pretrained(Architecture):
             raise UserError(f"The checkpoint {self.checkpoint} does not exist. Give a .pth or .safetensors file.")
         if storage.retrying(path, path.stat).st_size > MAX_CHECKPOINT_BYTES:
             raise UserError(f"{self.checkpoint} is over the limit of {MAX_CHECKPOINT_BYTES // 10**9} GB.")
-        return storage.retrying(path, path.read_bytes)
+        content = storage.retrying(path, path.read_bytes)
+        if (copy := _STORED_COPY.search(path.path)) and copy["hash"] != _short_hash(content):
+            raise UserError(
+                f"The stored copy {self.checkpoint} is damaged. "
+                "Run the command again with the original as network.checkpoint, which replaces the copy."
+            )
+        return content
 
 
 class PretrainedNetwork(Network):
@@ -96,9 +110,12 @@ class PretrainedNetwork(Network):
         super().__init__(options)
         self.model = descriptor.model.requires_grad_(True)
         self.keys = {f"model.{own}": keys.get(own, own) for own in self.model.state_dict()}
-        self._colours, self._scale = descriptor.input_channels, descriptor.scale
+        self._ffdnet = _is_ffdnet(descriptor)
+        self._colours, self._scale = descriptor.input_channels // (4 if self._ffdnet else 1), descriptor.scale
         self._sizes = descriptor.size_requirements
-        self._call = descriptor._call_fn  # Calling the descriptor itself would turn gradients off.
+        # The one private name of spandrel's that is used. It holds each architecture's calling convention, such as
+        # DRUNet's noise map, and the public call around it turns gradients off and clips the output.
+        self._call = descriptor._call_fn
         self.register_state_dict_post_hook(_to_original_keys)
         self.register_load_state_dict_pre_hook(_from_original_keys)
         self.eval()
@@ -111,16 +128,16 @@ class PretrainedNetwork(Network):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(
-            colours=self._colours,
-            scale=self._scale,
-            multiple=math.lcm(self._sizes.multiple_of, _ALIGNMENT),
-            reach=measure_reach(self, self._colours, MAX_REACH),
-            layout=fastest_layout(self, self._colours),
-        )
+        window = getattr(self.model, "window_size", 1)  # SwinIR's is 7 for JPEG, which its size needs leave out.
+        multiple = math.lcm(self._sizes.multiple_of, _ALIGNMENT, window if isinstance(window, int) else 1)
+        layout = fastest_layout(self, self._colours)
+        return with_tiling(self, Traits(colours=self._colours, scale=self._scale, multiple=multiple, layout=layout))
 
     def forward(self, x: Tensor) -> Tensor:
         height, width = x.shape[-2:]
+        if self._ffdnet:
+            x = pixel_unshuffle(pad(x, (0, width % 2, 0, height % 2), "replicate"), 2)
+            return pixel_shuffle(self._run(x), 2)[..., :height, :width]
         if self._sizes.none:
             return self._run(x.clone())  # Some networks overwrite their input.
         padded = [
@@ -146,6 +163,15 @@ def read_state(content: bytes) -> dict[str, Tensor]:
     if content[8:9] == b"{":
         return safetensors.torch.load(content)
     return torch.load(io.BytesIO(content), "cpu", weights_only=True)
+
+
+def _short_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _is_ffdnet(descriptor: "ImageModelDescriptor") -> bool:
+    """FFDNet is an FDnCNN that takes each 2×2 block of pixels as channels, and spandrel sees only the FDnCNN."""
+    return "FDnCNN" in descriptor.tags and (descriptor.input_channels, descriptor.output_channels) in ((4, 4), (12, 12))
 
 
 @lru_cache(1)

@@ -1,13 +1,18 @@
 """Finding out what a network that is not ours needs, by running it on small images."""
 
 import copy
-from typing import TypeVar
+import math
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ftn_platform.errors import UserError
-from ftn_platform.networks.network import Architecture, Network, Traits
+from ftn_platform.networks.network import MAX_REACH, Architecture, Network, Traits
+from ftn_platform.networks.pooling import Moments, ReplacedStatistics
 
 _SIDE = 64
 
@@ -18,8 +23,7 @@ def architecture_of(network: nn.Module) -> Architecture | None:
     """What rebuilds `network`, unless it is foreign, or a built-in one that was subclassed or edited."""
     if not isinstance(network, Network):
         return None
-    with torch.random.fork_rng([]):
-        rebuilt = network.architecture.build_for(network.state_dict())
+    rebuilt = network.architecture.build_for(network.state_dict())
     same = type(network) is type(rebuilt) and repr(network) == repr(rebuilt)
     return network.architecture if same else None
 
@@ -38,6 +42,11 @@ def clone(network: M) -> M:
         if isinstance(value, Tensor) and not value.is_leaf
     }
     return copy.deepcopy(network, derived)
+
+
+def keeping_rng(network: nn.Module) -> AbstractContextManager[None]:
+    """Restores, on leaving, the random generators of the CPU and of the GPUs that `network` is on."""
+    return torch.random.fork_rng({weight.device for weight in network.parameters() if weight.is_cuda})
 
 
 def noise(network: nn.Module, *shape: int) -> Tensor:
@@ -76,14 +85,60 @@ def fastest_layout(network: nn.Module, colours: int) -> torch.memory_format:
 
 
 @torch.no_grad()
-def measure_reach(network: nn.Module, colours: int, most: int) -> int:
-    """How far to the right a change in a strip's first columns shows, with a margin, up to `most`."""
-    x = noise(network, 1, colours, 16, 32 + most)
-    changed = torch.cat([1 - x[..., :16], x[..., 16:]], dim=3)
+def with_tiling(network: nn.Module, known: Traits) -> Traits:
+    """`known`, with what tiling needs: `reach`, `pools`, `local` and `activations`.
+
+    A strip is run as it is, with its first columns changed, and with them cut off. The last two runs reuse the
+    statistics of the first, as tiles will, so that pooling does not hide how far the rest of the network reaches.
+    """
+    unit, scale = known.multiple, known.scale
     probe = clone(network).to(memory_format=torch.contiguous_format)
-    moved = (probe(x) != probe(changed)).any(dim=(0, 1, 2))
-    furthest = int(moved.cumsum(0).argmax()) * x.shape[3] // len(moved) - 15
-    return min(max(furthest, 0) * 5 // 4 + 2, most)
+    x = noise(network, 1, known.colours, 16, unit + math.ceil((MAX_REACH + 16) / unit) * unit)
+    statistics: list[Moments] = []
+
+    def with_statistics_of_x(strip: Tensor) -> Tensor:
+        remaining = iter(statistics)
+
+        def provide(features: Tensor, _: object) -> Moments | None:
+            moments = next(remaining, None)
+            return moments if moments and moments.mean.shape[:2] == features.shape[:2] else None
+
+        with ReplacedStatistics(provide):
+            return probe(strip)
+
+    def record(features: Tensor, _: object) -> Moments:
+        statistics.append(Moments.of(features))
+        return statistics[-1]
+
+    with keeping_rng(network):
+        with ReplacedStatistics(record):
+            output = probe(x)[..., unit * scale :]
+        changed = with_statistics_of_x(torch.cat([1 - x[..., :unit], x[..., unit:]], dim=3))[..., unit * scale :]
+        furthest = int((output != changed).any(dim=(0, 1, 2)).cumsum(0).argmax()) // scale + 1
+        reach = furthest * 5 // 4 + 2  # With a margin, since the faintest effects are lost in rounding.
+        local = reach <= MAX_REACH
+        if local:  # Unless its grid of windows or samples depends on the size of the image.
+            error = (with_statistics_of_x(x[..., unit:]) - output)[..., reach * scale :]
+            local = bool(error.abs().max() <= 1e-4 * output.abs().max())
+        if local and not statistics:
+            return replace(known, reach=reach)
+        square = noise(network, 1, known.colours, _SIDE, _SIDE)
+        with _LargestTensor() as largest:
+            probe(square)
+    reach = reach if local else MAX_REACH
+    return replace(known, reach=reach, pools=bool(statistics), local=local, activations=largest.values // _SIDE**2)
+
+
+class _LargestTensor(TorchFunctionMode):
+    """Records the size of the largest tensor that is computed inside."""
+
+    values = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor):
+            self.values = max(self.values, result.numel())
+        return result
 
 
 @torch.no_grad()
@@ -93,6 +148,7 @@ def _outcome(
     """The shape of the output for two square images, or the error."""
     try:
         probe = clone(network).to(memory_format=layout)
-        return tuple(probe(noise(probe, 2, colours, side, side).to(memory_format=layout)).shape)
+        with keeping_rng(probe):
+            return tuple(probe(noise(probe, 2, colours, side, side).to(memory_format=layout)).shape)
     except Exception as error:  # A network can object in any way.
         return repr(error)

@@ -21,7 +21,7 @@ class TransformNet(Architecture):
 
     @property
     def traits(self) -> Traits:
-        return Traits(multiple=_STRIDE, reach=8 * self.blocks + 20, normalises=True)
+        return Traits(multiple=_STRIDE, reach=8 * self.blocks + 20, pools=True)
 
     def build(self) -> Network:
         return TransformNetwork(self)

@@ -48,3 +48,17 @@ def test_shards_score_as_their_folder_does(cli, photos):
 def test_a_level_beyond_the_range_is_scored_at_the_nearest_end(cli, photos):
     rows = cli("evaluate", "dial", photos / "test", "--levels", "15,90", "--json").json["levels"]
     assert [(row["level"], row["alpha"]) for row in rows] == [(15, 0), (90, 1)]
+
+
+def test_an_upscalers_checkpoint_takes_the_noise_levels_that_training_takes(cli, checkpoint, photos):
+    command = ("evaluate", checkpoint("Compact"), photos / "test", "--json")
+    named = cli(*command, "--levels", "0,25", "task.name=denoise").json["levels"]
+    assert [row["level"] for row in named] == [0, 25]
+    assert cli(*command, "--levels", "0,25").json["levels"] == named
+    assert cli(*command, "task.levels=[0,25]").json["levels"] == named
+
+
+def test_a_level_that_the_task_does_not_take_is_named(cli, photos):
+    answer = cli("evaluate", "dial", photos / "test", "--levels", "20,300")
+    assert answer.status == 2
+    assert "--levels has 300, which the denoise task does not take" in answer.err

@@ -110,3 +110,28 @@ def test_a_map_reaches_weights_that_are_used_without_calling_their_layer(disturb
     alpha[..., 4:] = 1
     expected = torch.cat([model(X, alpha=0.5)[..., :4], model(X, alpha=1)[..., 4:]], dim=3)
     torch.testing.assert_close(model(X, alpha=alpha), expected)
+
+
+def test_a_dial_or_a_network_that_needs_more_than_images_is_refused_as_a_base(dial):
+    with pytest.raises(ftn.UserError, match=r"a dial already.*model\.fold"):
+        ftn.attach(dial, ftn.FTN())
+    with pytest.raises(ftn.UserError, match=r"images alone.*input2"):
+        ftn.attach(nn.Bilinear(3, 3, 3), ftn.DNI())
+
+
+class Noisy(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(x) + torch.randn_like(x)
+
+
+def test_attaching_loading_and_exporting_leave_the_random_generators_alone(dial, checkpoint, monkeypatch):
+    file, noisy, reseeded = checkpoint("Compact"), Noisy(3, 3, 1), []
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", reseeded.append)
+    before = torch.get_rng_state()
+    assert ftn.attach(noisy, ftn.DynamicNet(layers=[""])).traits.scale == 1
+    for model in (dial, ftn.attach(ftn.build_network("pretrained", checkpoint=file), ftn.FTN())):
+        model.save("dial")
+        ftn.export(ftn.load("dial"), "plain.pth", alpha=0.5)
+        Path("plain.pth").unlink()
+    assert not reseeded
+    assert torch.equal(torch.get_rng_state(), before)

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,8 +12,7 @@ from torch.testing import assert_close
 
 import ftn_platform as ftn
 from ftn_platform.inference import run_tiled
-from ftn_platform.inference.statistics import Moments, SharedStatistics
-from ftn_platform.networks.network import MAX_REACH
+from ftn_platform.networks import Moments, ReplacedStatistics
 
 FOLDING = [ftn.FTN(), ftn.FTN(groups=4, depth=3), ftn.FTN(spatial=True), ftn.FullFTN(), ftn.DNI(), ftn.AdaFM(kernel=1)]
 OTHERS = [ftn.AdaFM(), ftn.CFSNet(), ftn.DynamicNet()]
@@ -68,10 +68,6 @@ def model(case, network):
     return ftn.attach(network, method)
 
 
-def is_global(model):
-    return getattr(model.network, "architecture", None) and model.network.traits.reach == MAX_REACH
-
-
 @pytest.fixture
 def x():
     return torch.rand(2, 3, 13, 16)
@@ -118,27 +114,27 @@ def test_a_constant_map_equals_the_number_in_values_and_gradients(model, x, dist
     assert_close(*(torch.autograd.grad(y.square().mean(), learned, materialize_grads=True) for y in outputs))
 
 
-def test_a_map_gives_each_region_its_own_alpha(model, disturb):
-    if is_global(model):
-        pytest.skip("Every pixel affects every other.")
+def test_a_map_gives_each_region_its_own_alpha(case, model, disturb):
+    if case[0] not in NETWORKS and (model.traits.pools or not model.traits.local):
+        pytest.skip("Each region affects the other.")
     disturb(model, 0.1)
     x, alpha = torch.rand(1, 3, 9, 201), torch.zeros(1, 1, 9, 201)
     alpha[..., 100:] = 1
     # Instance normalisation would tie the regions together, so it gets fixed statistics.
-    with SharedStatistics(itertools.repeat(Moments(1, torch.zeros(1, 1, 1, 1), torch.ones(1, 1, 1, 1)))):
+    with ReplacedStatistics(lambda x, _: Moments(1, torch.zeros_like(x[..., :1, :1]), torch.ones_like(x[..., :1, :1]))):
         mixed, near, far = (model(x, alpha=value) for value in (alpha, 0, 1))
     assert (near - far).abs().mean() > 1e-4
     assert_close((mixed[..., :30], mixed[..., -30:]), (near[..., :30], far[..., -30:]))
 
 
 @torch.no_grad()
-def test_tiles_add_up_to_the_whole_image(model, disturb):
-    if is_global(model):
-        pytest.skip("Every pixel affects every other.")
+def test_tiles_add_up_to_the_whole_image(case, model, disturb):
     disturb(model).double()
-    x = torch.rand(1, 3, 7, 230, dtype=torch.float64)
-    tiled = run_tiled(model.at(0.7), x, model.traits, tile=18 * model.traits.scale)
-    assert_close(tiled, model(x, alpha=0.7), rtol=1e-9, atol=1e-9)
+    x = torch.rand(1, 3, 7, 230, dtype=torch.float64) * torch.linspace(1, 0, 230)
+    traits = replace(model.traits, activations=10**6)  # Too large to run whole.
+    exact = case[0] in NETWORKS or (traits.local and not traits.pools)
+    tiled = run_tiled(model.at(0.7), x, traits, tile=(18 if exact else 80) * traits.scale)
+    assert_close(tiled, model(x, alpha=0.7), rtol=1e-9, atol=1e-9 if exact else 0.5 / 255)
 
 
 def test_a_saved_or_copied_dial_is_as_it_was(model, network, x, disturb):

@@ -62,8 +62,8 @@ def test_tiles_equal_the_whole_image_where_too_small_an_overlap_would_not(name):
     whole, tile = network(x), 30 * traits.scale  # 4 × 4 tiles.
     assert (run_tiled(network, x, traits, tile) - whole).abs().max() < 0.1 / 255
     assert (run_tiled(network, x, replace(traits, reach=2), tile) - whole).abs().max() > 2 / 255
-    if traits.normalises:
-        assert (run_tiled(network, x, replace(traits, normalises=False), tile) - whole).abs().max() > 2 / 255
+    if traits.pools:
+        assert (run_tiled(network, x, replace(traits, pools=False), tile) - whole).abs().max() > 2 / 255
 
 
 def test_esrgan_has_the_keys_that_spandrel_knows():

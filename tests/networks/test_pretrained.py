@@ -2,16 +2,21 @@
 
 import os
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 import safetensors.torch
 import spandrel
 import torch
+from torch.nn import functional
 from torch.testing import assert_close
 
 import ftn_platform as ftn
+from ftn_platform import storage
 from ftn_platform.config import load_pipeline
+from ftn_platform.networks import Pretrained
 
 
 def build(file):
@@ -28,6 +33,54 @@ def quick(tiny):
 def test_it_gives_what_spandrel_gives_at_any_size(checkpoint, name, size):
     file, x = checkpoint(name), torch.rand(1, 3, *size)
     assert_close(build(file)(x).clamp(0, 1), spandrel.ModelLoader().load_from_file(file).eval()(x.clone()))
+
+
+def test_spandrels_private_call_passes_gradients_and_does_not_clip(checkpoint):
+    output = build(checkpoint("DRUNet"))(100 * torch.randn(1, 3, 8, 8))
+    assert output.requires_grad
+    assert output.min() < 0 < 1 < output.max()
+
+
+@pytest.mark.parametrize("colours", [1, 3])
+def test_ffdnet_takes_blocks_of_pixels_and_a_noise_map(checkpoint, colours):
+    network = build(checkpoint("DnCNN", in_nc=4 * colours + 1, out_nc=4 * colours, nb=8, act_mode="R", mode="FDnCNN"))
+    x = torch.rand(2, colours, 9, 14)
+    even = torch.cat([x, x[..., -1:, :]], dim=2)
+    blocks = [even[:, [c], row::2, column::2] for c in range(colours) for row in (0, 1) for column in (0, 1)]
+    y = network.model.model(torch.cat([*blocks, torch.full((2, 1, 5, 7), 15 / 255)], dim=1))
+    assert_close(network(x), functional.pixel_shuffle(y, 2)[..., :9, :])
+    assert (network.traits.colours, network.traits.scale, network.traits.local) == (colours, 1, True)
+
+
+def test_a_damaged_copy_in_storage_is_never_used_and_is_replaced(checkpoint):
+    original, folder = Pretrained(checkpoint=checkpoint("Compact")), storage.locate("store/pretrained")
+    copy = Path((stored := original.stored(folder)).checkpoint)
+    content = copy.read_bytes()
+    weights = next(iter(torch.load(copy).values())).numpy().tobytes()
+    copy.write_bytes(content.replace(weights, bytes(len(weights))))
+    for use in (stored.build, stored.inputs):
+        with pytest.raises(ftn.UserError, match="damaged"):
+            use()
+    assert original.stored(folder) == stored
+    assert copy.read_bytes() == content
+
+
+def test_a_checkpoint_that_changes_while_it_is_stored_is_stored_under_its_own_hash():
+    class Changing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "8")
+            self.end_headers()
+            self.wfile.write(os.urandom(8))
+
+    with HTTPServer(("127.0.0.1", 0), Changing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            url = f"http://127.0.0.1:{server.server_port}/x.pth"
+            stored = Pretrained(checkpoint=url).stored(storage.locate("pretrained"))
+        finally:
+            server.shutdown()
+    assert stored.inputs()["sha256"].startswith(Path(stored.checkpoint).parent.name)
 
 
 def test_a_checkpoint_reads_the_same_however_it_was_saved(checkpoint):
