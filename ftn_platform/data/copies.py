@@ -10,17 +10,19 @@ from ftn_platform.images import Picture, decode
 _CELLS, _SAMPLES = 6, 16
 # How far the grey values of a copy may be from the original's, in 8-bit steps.
 _MOST_RMS, _MOST_ANYWHERE = 2, 24
+# The standard deviation of a blank page, which allows for the grain of paper.
+_MOST_BLANK = 4
 
 
 def thumbnail(pixels: np.ndarray) -> str:
     """The mean grey value of each cell in a coarse grid, from a sample of its pixels."""
     rows, columns = (np.linspace(0, side - 1, _CELLS * _SAMPLES).astype(int) for side in pixels.shape[:2])
-    grey = Picture(pixels[np.ix_(rows, columns)]).eight_bit(1)
-    return grey.reshape(_CELLS, _SAMPLES, _CELLS, _SAMPLES).mean((1, 3)).round().astype(np.uint8).tobytes().hex()
+    values = Picture(pixels[np.ix_(rows, columns)]).eight_bit(1)
+    return values.reshape(_CELLS, _SAMPLES, _CELLS, _SAMPLES).mean((1, 3)).round().astype(np.uint8).tobytes().hex()
 
 
 def copies(ones: ImageSet, others: ImageSet) -> list[Entry]:
-    """The entries of `others` that are in `ones` too.
+    """The entries of `others` that are in `ones` too, except for blank ones, which any two sets may share.
 
     Equal pixels are not enough to look for: JPEG decoders round differently, so a test set that was
     published as PNG differs a little from the JPEG files it was made from.
@@ -40,18 +42,28 @@ def copies(ones: ImageSet, others: ImageSet) -> list[Entry]:
         if not (gaps <= 1).all(axis=0).any():
             return False
         nearest = by_size[size][near[np.square(gaps, dtype=int).sum(axis=0).argmin()]]
-        return _alike(_grey(ones, nearest), _grey(others, entry))
+        return _alike(grey(ones, nearest), grey(others, entry))
 
-    return [entry for entry in others.entries if entry.digest in digests or has_lookalike(entry)]
+    shared = [entry for entry in others.entries if entry.digest in digests or has_lookalike(entry)]
+    if len(shared) == len(others):  # A set of dark frames is still the same set.
+        return shared
+    distinct = {entry.digest: entry for entry in shared}
+    blank = {digest for digest, entry in distinct.items() if _is_blank(others, entry)}
+    return [entry for entry in shared if entry.digest not in blank]
+
+
+def grey(images: ImageSet, entry: Entry) -> np.ndarray:
+    """The 8-bit grey values of `entry`, as floats of shape (H, W)."""
+    ((_, content),) = images.subset([entry])
+    return decode(content, entry.name).eight_bit(1)[..., 0].astype(np.float32)
+
+
+def _is_blank(images: ImageSet, entry: Entry) -> bool:
+    return bool(_cells(entry).std() <= _MOST_BLANK and grey(images, entry).std() <= _MOST_BLANK)
 
 
 def _cells(entry: Entry) -> np.ndarray:
     return np.frombuffer(bytes.fromhex(entry.thumbnail), np.uint8).astype(np.int16)
-
-
-def _grey(images: ImageSet, entry: Entry) -> np.ndarray:
-    ((_, content),) = images.subset([entry])
-    return decode(content, entry.name).eight_bit(1).astype(np.float32)
 
 
 def _alike(one: np.ndarray, other: np.ndarray) -> bool:

@@ -9,12 +9,15 @@ from upath import UPath
 
 from ftn_platform.config import Data, Pair
 from ftn_platform.data.copies import copies
+from ftn_platform.data.groups import Groups
 from ftn_platform.data.pairs import PairedSet, pair_up
 from ftn_platform.data.sharding import shard_once
 from ftn_platform.data.shards import ImageSet
 from ftn_platform.errors import UserError
 
-MAX_HELD_OUT = 16
+MAX_HELD_OUT_GROUPS = 16
+# The share of the images that may be held out, unless even the smallest group is larger.
+_MOST_HELD_OUT = 0.25
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +33,7 @@ class Splits:
 
 
 def prepare_splits(data: Data, cache: UPath, pairs: Sequence[Pair] = (), scale: int = 1) -> Splits:
-    """Shards what needs it. No image is in two splits, and every training image holds a patch."""
+    """Shards what needs it. Only blank images are in two splits, and every training image holds a patch."""
     locations = {"train": data.train, "validation": data.validation, "test": data.test}
     sets = {
         name: pair_up(shard_once(location, cache), pairs, scale, f"data.{name}")
@@ -47,7 +50,9 @@ def prepare_splits(data: Data, cache: UPath, pairs: Sequence[Pair] = (), scale: 
     train, validation = (train, sets["validation"]) if data.validation else _hold_out(train)
     if isinstance(train, PairedSet) and (empty := [level for level in train.partners if not train.at(level)]):
         raise UserError(f"No pair is left to train level {empty[0]:g} on. Add pairs, or lower data.patch.")
-    return Splits(train, validation, sets.get("test"))
+    splits = Splits(train, validation, sets.get("test"))
+    log.info("%s", _describe(splits, held_out=not data.validation))
+    return splits
 
 
 def first_few(images: ImageSet, count: int) -> ImageSet:
@@ -70,17 +75,40 @@ def _large_enough(images: ImageSet, patch: int) -> ImageSet:
 
 
 def _hold_out(images: ImageSet) -> tuple[ImageSet, ImageSet]:
-    """Chosen by their digests, so they come from all over the set. Their copies leave the training images too."""
-    chosen: set[str] = set()
-    for group in _by_level(images):
-        digests = sorted({entry.digest for entry in group.entries})
-        chosen.update(digests[: min(max(len(digests) // 10, 1), MAX_HELD_OUT)])
-    held = images.subset(entry for entry in images.entries if entry.digest in chosen)
-    seen = set(copies(held, images))
-    if len(seen) == len(images):
-        raise UserError("data.train has one usable image, so none can be held out. Set data.validation.")
-    log.info("data.validation is not set, so %d of %d training images are held out.", len(held), len(images))
-    return images.subset(entry for entry in images.entries if entry not in seen), held
+    """The training and the validation images. Each image is in one of the two, with all that are similar to it."""
+    groups = Groups(images)
+    chosen = {digest for level in _by_level(images) for digest in _held_out_digests(level, groups)}
+    train = images.subset(entry for entry in images.entries if entry.digest not in chosen)
+    if not train:
+        what = "one usable image" if len(images) == 1 else f"{len(images)} images of one scene"
+        raise UserError(f"data.train has {what}, so none can be held out. Set data.validation, or add other images.")
+    return train, images.subset(entry for entry in images.entries if entry.digest in chosen)
+
+
+def _held_out_digests(images: ImageSet, groups: Groups) -> set[str]:
+    """Whole groups, until they hold a tenth of the images. In the order of digests, they come from all over the set."""
+    digests = {entry.digest for entry in images.entries}
+    taken: set[frozenset[str]] = set()
+    too_large: dict[frozenset[str], int] = {}
+    count = 0
+    for digest in sorted(digests):
+        if (group := groups.of(digest)) in taken or group in too_large:
+            continue
+        size = len(group & digests)
+        if count + size > max(_MOST_HELD_OUT * len(digests), 1):
+            too_large[group] = size
+            continue
+        taken.add(group)
+        count += size
+        if count >= len(digests) // 10 or len(taken) == MAX_HELD_OUT_GROUPS:
+            break
+    return set().union(*(taken or sorted(too_large, key=too_large.__getitem__)[:1]))
+
+
+def _describe(splits: Splits, held_out: bool) -> str:
+    train, validation = (sorted(entry.name for entry in images.entries) for images in (splits.train, splits.validation))
+    origin = ", held out of data.train as data.validation is not set" if held_out else ""
+    return f"Training on {_count(train)}. Validating on {_count(validation)}{origin}."
 
 
 def _count(names: list[str]) -> str:

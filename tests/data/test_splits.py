@@ -72,11 +72,29 @@ def test_no_copy_of_a_held_out_image_stays_in_training(folder):
     for path in list(folder.iterdir()):
         Image.open(path).save(path.with_suffix(".jpg"), quality=100)
     splits = prepare(train=folder)
-    (held,) = splits.validation.entries
-    assert len(splits.train) == 10
-    assert Path(held.name).stem not in {Path(entry.name).stem for entry in splits.train.entries}
+    (held,) = {Path(entry.name).stem for entry in splits.validation.entries}
+    assert (len(splits.train), len(splits.validation)) == (10, 2)
+    assert held not in {Path(entry.name).stem for entry in splits.train.entries}
 
 
 def test_the_berkeley_photos_are_told_apart(reference_data):
     splits = prepare(train=reference_data / "bsd-val32", test=reference_data / "cbsd68")
     assert (len(splits.train), len(splits.validation), len(splits.test)) == (29, 3, 68)
+
+
+@pytest.mark.parametrize("grain", [0, 2])
+def test_a_blank_page_in_every_split_does_not_stop_the_run(photos, grain):
+    page = np.random.default_rng(0).normal(240, grain, (64, 64)).astype(np.uint8)
+    for split in ("train", "validation", "test"):
+        Image.fromarray(page).save(shutil.copytree(photos / split, Path(split)) / "blank.png")
+    assert list(map(len, prepare(train="train", validation="validation", test="test").named().values())) == [7, 3, 3]
+
+
+def test_one_set_of_dark_frames_in_two_splits_stops_the_run():
+    Path("dark").mkdir()
+    for index in range(3):
+        Image.fromarray(np.random.default_rng(index).integers(6, size=(64, 64), dtype=np.uint8)).save(
+            f"dark/{index}.png"
+        )
+    with pytest.raises(UserError, match="share 3 images"):
+        prepare(train="dark", validation="dark")

@@ -71,7 +71,7 @@ def test_other_inputs_are_another_job(pipeline):
         (lambda: Image.new("RGB", (9, 9)).save("pairs/dark 4/a.0.bmp"), "a.0.bmp is 9×9"),
         (lambda: Image.new("RGB", (30, 24)).save("pairs/dark 4/a.0.png"), "one pair"),
         (
-            lambda: [file.rename(file.with_stem(file.stem + "x4")) for file in [*Path("pairs/dark 1").iterdir()]],
+            lambda: [file.rename(file.with_stem(f"b{file.stem[-1]}9")) for file in [*Path("pairs/dark 1").iterdir()]],
             "same name",
         ),
     ],
