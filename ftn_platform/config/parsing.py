@@ -57,6 +57,8 @@ def parse_yaml(text: str | bytes, origin: str, key: str = "") -> Any:
             elif isinstance(node, SequenceNode):
                 _check_commas(node, origin)
         return yaml.constructor.construct_document(root)
+    except UserError:  # It is a ValueError too.
+        raise
     except MaxDepthExceededError:
         raise _too_deep(origin) from None
     except MarkedYAMLError as error:

@@ -154,7 +154,7 @@ def aliases(levels, first="x"):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("task: &a {x: *a}", "limit of 20 levels"),
+        ("task: &a {x: *a}", r"^mine\.yaml nests deeper than the limit of 20 levels.*anchor\.$"),
         ("task: &a {<<: *a}", "limit of 20 levels"),
         ("task: " + "[" * 5000, "limit of 20 levels"),
         ("a." * 400 + "a: 1", "limit of 20 levels"),
