@@ -89,12 +89,12 @@ class Groups:
         for index, entry in enumerate(self._entries):
             if match := counter.fullmatch(entry.name.rpartition(".")[0].lower()):
                 prefix, *numbers = match.groups()
-                series[prefix].append((*map(float, numbers), index))
-        runs = {}
+                series[prefix].append((tuple(map(float, numbers)), index))
+        runs: dict[int, _Run] = {}
         for prefix, numbered in series.items():
             if len(numbered) < 2:
                 continue
-            order = [index for *_, index in sorted(numbered)]
+            order = [index for _, index in sorted(numbered)]
             is_part = len(order) <= _WHOLE_SET * len(self._entries)
             named = is_part and _PART.search(prefix) is not None
             before, after = np.array(order[:-1]), np.array(order[1:])

@@ -40,7 +40,7 @@ def match_names(entries: Sequence[Entry], pair: Pair, scale: int, label: str) ->
         degraded, clean = _two_sides(clean)
     else:  # One folder may be inside the other.
         degraded, clean = _outside(degraded, clean), _outside(clean, degraded)
-    matches = _match(*({entry: (name,) for entry, name in side.items()} for side in (degraded, clean)))
+    matches = _match(_as_written(degraded), _as_written(clean))
     if inexact := 2 * _score(matches)[0] <= len(degraded):
         matches = max(matches, *(_match(rule(degraded), rule(clean)) for rule in _RULES), key=_score)
     if not matches:
@@ -105,6 +105,10 @@ def _words(name: str) -> tuple[str, ...]:
     """Its words and numbers, whatever their case, separators and leading zeros."""
     found = re.findall(r"\d+|[^\W\d_]+", unicodedata.normalize("NFC", name).lower())
     return tuple(word.lstrip("0") or "0" for word in found)
+
+
+def _as_written(names: Names) -> Keys:
+    return {entry: (name,) for entry, name in names.items()}
 
 
 def _as_words(names: Names) -> Keys:

@@ -106,11 +106,17 @@ def _held_out_digests(images: ImageSet, groups: Groups) -> set[str]:
 
 
 def _describe(splits: Splits, held_out: bool) -> str:
-    train, validation = (sorted(entry.name for entry in images.entries) for images in (splits.train, splits.validation))
-    origin = ", held out of data.train as data.validation is not set" if held_out else ""
-    return f"Training on {_count(train)}. Validating on {_count(validation)}{origin}."
+    train, validation = _images(len(splits.train)), _images(len(splits.validation))
+    if not held_out:
+        return f"Training on {train}. Validating on {validation}."
+    names = sorted(entry.name for entry in splits.validation.entries)
+    return f"Training on {train}. Validating on {_count(names)}, held out as data.validation is not set."
+
+
+def _images(count: int) -> str:
+    return f"{count} image{'s' * (count > 1)}"
 
 
 def _count(names: list[str]) -> str:
     shown = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
-    return f"{len(names)} image{'s' * (len(names) > 1)} ({shown})"
+    return f"{_images(len(names))} ({shown})"
