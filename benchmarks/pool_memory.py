@@ -19,9 +19,9 @@ from ftn_platform.config import load_pipeline
 from ftn_platform.data import Entry, ImageSet, open_shards, write_shards
 from ftn_platform.images import Picture, encode
 from ftn_platform.networks import NETWORKS
+from ftn_platform.recipe import resolve
 from ftn_platform.tasks import TASKS
 from ftn_platform.training import Workers, train
-from ftn_platform.workflow import resolve
 
 HEIGHT, WIDTH = 1356, 2040  # DIV2K's usual size.
 PATCH, BATCH = 64, 16

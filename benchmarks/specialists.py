@@ -15,13 +15,12 @@ from torch import Tensor, nn
 import ftn_platform as ftn
 from ftn_platform.allocator import keep_freed_memory
 from ftn_platform.config import Pipeline, load_pipeline
-from ftn_platform.evaluation import AlphaSweep, Point
+from ftn_platform.evaluation import AlphaSweep, Point, evaluators
 from ftn_platform.methods import METHODS
 from ftn_platform.networks import NETWORKS, traits
+from ftn_platform.recipe import resolve
 from ftn_platform.tasks import TASKS
 from ftn_platform.training import Workers, train
-from ftn_platform.workflow import resolve
-from ftn_platform.workflow.phases import benches
 from ftn_platform.workflow.plan import splits_of
 
 LEVELS = (20, 40, 60, 80)
@@ -39,14 +38,14 @@ def one_seed(data: dict[str, str], seed: int, workers: Workers) -> dict[str, lis
     splits = splits_of(pipeline)
     torch.manual_seed(seed)
     base = NETWORKS.resolve(pipeline.network).build()
-    bench = benches(pipeline, splits, traits(base), workers.device)
+    evaluator = evaluators(pipeline, splits, traits(base), workers.device)
 
     def trained(model: nn.Module, pipeline: Pipeline) -> nn.Module:
         train(model, TASKS.resolve(pipeline.task), splits.train, pipeline, workers)
         return model
 
     def psnr(network: Callable[[Tensor], Tensor], level: float) -> float:
-        return bench["test"].measure({0: network}, [Point(level, 0)])[Point(level, 0)]["psnr"]
+        return evaluator["test"].measure({0: network}, [Point(level, 0)])[Point(level, 0)]["psnr"]
 
     def specialist(level: float, steps: int) -> float:
         # Another seed keeps it from seeing the base's patches again.
@@ -61,7 +60,7 @@ def one_seed(data: dict[str, str], seed: int, workers: Workers) -> dict[str, lis
     for name, rate in DIAL_RATES.items():
         dial = ftn.attach(base, METHODS.resolve({"name": name}))
         trained(dial, recipe({"adaptation.steps": DIAL_STEPS, "adaptation.learning_rate": rate}))
-        calibration = AlphaSweep(dial, bench["validation"], 11).calibrate(len(LEVELS))
+        calibration = AlphaSweep(dial, evaluator["validation"], 11).calibrate(len(LEVELS))
         rows[name] = [first, *(psnr(dial.at(calibration.alpha_for(level)), level) for level in LEVELS[1:])]
     return rows
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -71,8 +72,10 @@ def adapt(
     keys, such as `{"task.clip": False}`. If training fails, `model` stays as it was.
     """
     from ftn_platform.progress import StepBars
+    from ftn_platform.recipe import resolve
     from ftn_platform.training import Progress, Workers
-    from ftn_platform.workflow import adapt_and_calibrate, resolve
+    from ftn_platform.training import train as fit
+    from ftn_platform.workflow.job import adapt_and_calibrate
     from ftn_platform.workflow.plan import splits_of
 
     if not isinstance(model, Dial):
@@ -97,7 +100,7 @@ def adapt(
             if isinstance(event, Progress):
                 bars.advance(model.method.label, event.step, pipeline.adaptation.steps, event.metrics)
 
-        report = adapt_and_calibrate(trained, pipeline, splits, workers, observe)
+        report = adapt_and_calibrate(trained, pipeline, splits, workers, partial(fit, report=observe))
     model.adapter.load_state_dict(trained.adapter.state_dict())
     model.task, model.calibration = trained.task, trained.calibration
     return report.as_json()
@@ -132,8 +135,8 @@ def rollback(name: str, *, reason: str | None = None) -> dict[str, Any]:
 
 def trainable(pipeline: Location, settings: Mapping[str, Any] | None = None) -> Callable[[dict[str, Any]], None]:
     """A function for `ray.tune.Tuner` that runs the pipeline with a trial's keys, and reports `score` and `uri`."""
-    from ftn_platform.orchestration import search
-    from ftn_platform.workflow import resolve
+    from ftn_platform.orchestration.trainable import trainable as for_tune
+    from ftn_platform.recipe import resolve
 
     resolve(recipe := load_pipeline(str(pipeline), settings or {}))  # A mistake shows here, and not in every trial.
-    return search.trainable(recipe)
+    return for_tune(recipe)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -16,12 +17,16 @@ from PIL import Image
 import ftn_platform as ftn
 from ftn_platform import storage
 from ftn_platform.cli import main
-from ftn_platform.config import load_pipeline, parse_overrides
+from ftn_platform.config import Sweep, load_pipeline, parse_overrides
 from ftn_platform.data import shard_once
 from ftn_platform.inference import Calibration
 from ftn_platform.metrics import VGG16
+from ftn_platform.recipe import resolve
 from ftn_platform.tasks import Denoise
-from ftn_platform.workflow import resolve
+from ftn_platform.training import Workers
+from ftn_platform.workflow.plan import Plan
+from ftn_platform.workflow.recorder import Tracker
+from ftn_platform.workflow.scheduler import run_here, run_sweep
 
 settings.register_profile(
     "quick", max_examples=25, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -86,6 +91,17 @@ def tiny(photos):
 @pytest.fixture
 def pipeline(tiny):
     return lambda *overrides: resolve(load_pipeline("quickstart", parse_overrides([*tiny, *overrides])))
+
+
+@pytest.fixture(scope="session")
+def sweep():
+    """Runs variants one after another in this process, as the sweep `study`."""
+
+    def sweep(variants, tracker=None, watch=lambda job, event: None):
+        plan = Plan(variants if isinstance(variants, Sweep) else Sweep("study", variants))
+        return run_sweep(plan, partial(run_here, Workers(0)), tracker or Tracker(), watch)
+
+    return sweep
 
 
 @pytest.fixture

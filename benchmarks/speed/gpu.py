@@ -19,10 +19,10 @@ from torch.nn.utils import parametrize
 import ftn_platform as ftn
 from benchmarks.speed.setting import BATCH, FULL, PATCH, SIGMA, Setting, new_network, show, steps_per_second
 from ftn_platform.config import Pipeline
-from ftn_platform.evaluation import AlphaSweep
+from ftn_platform.evaluation import AlphaSweep, evaluators
 from ftn_platform.inference import best_device
 from ftn_platform.training import Workers
-from ftn_platform.workflow.phases import adapt_and_calibrate, benches
+from ftn_platform.workflow.job import adapt_and_calibrate
 from ftn_platform.workflow.plan import splits_of
 
 ABLATION = (ftn.FTN(), ftn.FTN(groups=4), ftn.FTN(groups=16), ftn.FTN(depth=3), ftn.FTN(spatial=True))
@@ -103,10 +103,10 @@ def table_4(setting: Setting, size: dict[str, int], test: Path, seconds: float, 
     pipeline = setting.pipeline(size, **options, base__steps=base, adaptation__steps=adaptation)
     spent = base / steps_per_second(network := new_network(pipeline), pipeline)
     dial, workers, splits = ftn.attach(network, ftn.FTN(groups=16)), Workers(), splits_of(pipeline)
-    adapt_and_calibrate(dial, pipeline, splits, workers, lambda event: None)
-    bench = benches(pipeline, splits, dial.traits, workers.device)["test"]
+    adapt_and_calibrate(dial, pipeline, splits, workers)
+    evaluator = evaluators(pipeline, splits, dial.traits, workers.device)["test"]
     print(f"{base} steps in {spent:.0f} s, and {adaptation} of phase 2:")
-    for row in AlphaSweep(dial, bench, 2).report(dial.calibration, list(TABLE_4)).levels:
+    for row in AlphaSweep(dial, evaluator, 2).report(dial.calibration, list(TABLE_4)).levels:
         print(f"  σ {row.level:g}: {row.metrics['psnr']:.2f} dB, and {TABLE_4[row.level]} in the paper")
 
 

@@ -12,11 +12,12 @@ from PIL import Image
 from torch import nn
 
 from ftn_platform.config import Pipeline, load_pipeline, override
+from ftn_platform.evaluation import evaluators
 from ftn_platform.networks import NETWORKS
+from ftn_platform.recipe import resolve
 from ftn_platform.tasks import TASKS
 from ftn_platform.training import Progress, Workers, train
-from ftn_platform.workflow import resolve
-from ftn_platform.workflow.phases import benches, measure_base
+from ftn_platform.workflow.job import measure_base
 from ftn_platform.workflow.plan import splits_of
 
 BATCH, PATCH, SIGMA = 16, 48, 20
@@ -91,7 +92,9 @@ def steps_per_second(model: nn.Module, pipeline: Pipeline) -> float:
 
 def validation_psnr(network: nn.Module, pipeline: Pipeline) -> float:
     device = next(network.parameters()).device
-    return measure_base(network, benches(pipeline, splits_of(pipeline), network.traits, device)["validation"])["psnr"]
+    return measure_base(network, evaluators(pipeline, splits_of(pipeline), network.traits, device)["validation"])[
+        "psnr"
+    ]
 
 
 def show(measure: str, ours: float, theirs: float, unit: str, ratio: float | None = None) -> None:

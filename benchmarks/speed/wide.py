@@ -13,7 +13,7 @@ from ftn_platform.config import load_pipeline
 from ftn_platform.images import Picture, decode
 from ftn_platform.inference import Processor, ready
 from ftn_platform.methods import METHODS
-from ftn_platform.workflow import resolve
+from ftn_platform.recipe import resolve
 
 TASKS = ("denoise", "dejpeg", "super-resolution", "style")
 

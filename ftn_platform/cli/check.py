@@ -10,7 +10,7 @@ from ftn_platform.config import load_sweep, parse_overrides
 def run(arguments: Namespace) -> Reply:
     sweep = load_sweep(arguments.sweep, parse_overrides(arguments.overrides))
 
-    from ftn_platform.orchestration.check import check_cluster
+    from ftn_platform.orchestration.preflight import check_cluster
 
     findings = check_cluster(sweep)
     headings = ["check", "from", "result", "detail"]

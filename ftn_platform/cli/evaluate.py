@@ -13,7 +13,7 @@ from ftn_platform.cli.reply import Reply, table
 from ftn_platform.config import Choice, Settings, override, parse_overrides, validate
 from ftn_platform.data import check_source, pair_up, shard_once
 from ftn_platform.errors import UserError
-from ftn_platform.evaluation import AlphaSweep, Bench, LevelReport, Point, Report
+from ftn_platform.evaluation import AlphaSweep, Evaluator, LevelReport, Point, Report
 from ftn_platform.inference import Calibration, Dial, best_device, ready
 from ftn_platform.methods import DNI
 from ftn_platform.metrics import check_metrics
@@ -67,7 +67,7 @@ def run(arguments: Namespace) -> Reply:
                 yield function(item)
                 bars.advance("images", done, len(images))
 
-        bench = Bench(
+        evaluator = Evaluator(
             task,
             images,
             dial.traits,
@@ -77,8 +77,8 @@ def run(arguments: Namespace) -> Reply:
             gather=with_progress,
         )
         if as_it_is:
-            return _plain(arguments, dial, bench)
-        report = AlphaSweep(dial, bench, options.evaluation.alphas).report(calibration, arguments.levels)
+            return _plain(arguments, dial, evaluator)
+        report = AlphaSweep(dial, evaluator, options.evaluation.alphas).report(calibration, arguments.levels)
 
     names = [name for name in report.levels[0].metrics if name != "score" or name == task.headline]
     rows = [
@@ -92,7 +92,7 @@ def run(arguments: Namespace) -> Reply:
         for row in report.levels
     ]
     parts: list[str | Table] = [
-        _heading(bench),
+        _heading(evaluator),
         table(["level", "α", *names, "best α", f"best {task.headline}"], rows),
         f"Score {report.score:.2f}. α is {origin}; the best α is searched on these very images.",
     ]
@@ -121,17 +121,19 @@ def _check_level(task: Task, level: float) -> None:
         ) from None
 
 
-def _heading(bench: Bench) -> str:
-    shown = [f"{key}={value}" for key, value in bench.task.protocol().items() if key not in ("name", "levels", "pairs")]
-    return ", ".join([f"{bench.task.name} on {len(bench.images)} images", *shown])
+def _heading(evaluator: Evaluator) -> str:
+    shown = [
+        f"{key}={value}" for key, value in evaluator.task.protocol().items() if key not in ("name", "levels", "pairs")
+    ]
+    return ", ".join([f"{evaluator.task.name} on {len(evaluator.images)} images", *shown])
 
 
-def _plain(arguments: Namespace, dial: Dial, bench: Bench) -> Reply:
+def _plain(arguments: Namespace, dial: Dial, evaluator: Evaluator) -> Reply:
     """A network with no dial has only α = 0."""
-    levels = arguments.levels or bench.task.stops(2)[: 2 if bench.task.input_follows_level else 1]
-    measured = bench.measure({0: dial.network}, [Point(level, 0) for level in levels])
+    levels = arguments.levels or evaluator.task.stops(2)[: 2 if evaluator.task.input_follows_level else 1]
+    measured = evaluator.measure({0: dial.network}, [Point(level, 0) for level in levels])
     rows = [LevelReport(point.level, 0, metrics, 0, metrics, {0: metrics}) for point, metrics in measured.items()]
-    report = Report(rows, False, 0, len(bench.images), bench.protocol())
+    report = Report(rows, False, 0, len(evaluator.images), evaluator.protocol())
     names = [name for name in rows[0].metrics if name != "score"]
     cells = [[f"{row.level:g}", *(f"{row.metrics[name]:#.4g}" for name in names)] for row in rows]
-    return Reply({"model": arguments.model, **report.as_json()}, [_heading(bench), table(["level", *names], cells)])
+    return Reply({"model": arguments.model, **report.as_json()}, [_heading(evaluator), table(["level", *names], cells)])

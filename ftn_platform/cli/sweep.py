@@ -1,6 +1,7 @@
 """`ftn sweep`"""
 
 from argparse import Namespace
+from functools import partial
 
 from ftn_platform.cli.reply import Reply
 from ftn_platform.config import load_sweep, parse_overrides
@@ -15,13 +16,13 @@ def run(arguments: Namespace) -> Reply:
     for pipeline in sweep.variants.values():
         resolve(pipeline)
 
-    from ftn_platform.workflow import make_plan
+    from ftn_platform.cli.sweep_output import run_and_rank
+    from ftn_platform.orchestration.cluster import connect
+    from ftn_platform.orchestration.tuner import run_trials
+    from ftn_platform.workflow.plan import Plan
 
-    plan = make_plan(sweep)
-
-    from ftn_platform.cli.jobs import run_and_rank
-    from ftn_platform.orchestration.tuner import ray_executor
-    from ftn_platform.tracking import MlflowTracker
-
-    with ray_executor(plan) as execute:
-        return run_and_rank(plan, execute, MlflowTracker(plan.name))
+    plan = Plan(sweep)
+    with connect() as cluster:
+        for job in plan.jobs:
+            cluster.allocate(job.pipeline.resources, 1)  # Refuses a job that this machine is too small for.
+        return run_and_rank(plan, partial(run_trials, cluster))

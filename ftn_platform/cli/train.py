@@ -3,6 +3,7 @@
 import logging
 import os
 from argparse import Namespace
+from functools import partial
 
 from ftn_platform.cli.reply import Reply
 from ftn_platform.config import Sweep, load_pipeline, parse_overrides
@@ -20,30 +21,24 @@ def run(arguments: Namespace) -> Reply | None:
 
     resolve(pipeline)  # The imports below take seconds.
 
-    from ftn_platform.cli.jobs import run_and_rank
-    from ftn_platform.methods import METHODS
     from ftn_platform.training import Workers, check_gpus, exiting_on_failure, launch_workers
-    from ftn_platform.workflow import Untracked, follow, leading, make_plan
 
-    if not launched:
-        check_gpus(pipeline.resources)
-    plan = make_plan(Sweep(pipeline.name, {METHODS.resolve(pipeline.method).label: pipeline}))
     if pipeline.resources.workers > 1 and not launched:
+        check_gpus(pipeline.resources)
         flags = [f"--{flag}" for flag in ("json", "untracked") if getattr(arguments, flag)]
-        launch_workers(
-            pipeline.resources.workers,
-            ["-m", "ftn_platform", "train", arguments.pipeline, *arguments.overrides, *flags],
-        )
+        command = ["-m", "ftn_platform", "train", arguments.pipeline, *arguments.overrides, *flags]
+        launch_workers(pipeline.resources.workers, command)
         return None
+
+    from ftn_platform.cli.sweep_output import run_and_rank
+    from ftn_platform.methods import METHODS
+    from ftn_platform.workflow.plan import Plan
+    from ftn_platform.workflow.scheduler import follow, run_here
+
     workers = Workers(pipeline.resources.gpus_per_worker)
     with exiting_on_failure(workers):
         if not workers.is_main:
-            follow(plan, workers)
+            follow(workers)
             return None
-        with leading(workers) as execute:
-            if arguments.untracked:
-                return run_and_rank(plan, execute, Untracked())
-
-            from ftn_platform.tracking import MlflowTracker
-
-            return run_and_rank(plan, execute, MlflowTracker(plan.name))
+        plan = Plan(Sweep(pipeline.name, {METHODS.resolve(pipeline.method).label: pipeline}))
+        return run_and_rank(plan, partial(run_here, workers), arguments.untracked)

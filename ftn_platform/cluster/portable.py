@@ -12,7 +12,7 @@ from ftn_platform.config import Pipeline, Sweep, flatten
 from ftn_platform.data.downloads import PUBLISHED
 from ftn_platform.data.sources import SAMPLES
 from ftn_platform.errors import UserError
-from ftn_platform.workflow import resolve
+from ftn_platform.recipe import resolve
 
 _IMAGES = ("data.train", "data.validation", "data.test")
 _FILES = ("task.styles", "network.checkpoint")

@@ -1,7 +1,8 @@
 """Typed settings, and the YAML files and overrides they come from."""
 
-from ftn_platform.config.loading import Sweep, flatten, load_pipeline, load_sweep, override, parse_overrides
+from ftn_platform.config.loading import Sweep, flatten, load_pipeline, load_sweep, override, parse_overrides, sampled
 from ftn_platform.config.pipeline import Data, Evaluation, Pair, Phase, Pipeline, Resources, Training
+from ftn_platform.config.search import Parameters, Search, variant_name
 from ftn_platform.config.settings import Choice, Named, Registry, Settings, Size, validate
 
 __all__ = [
@@ -10,10 +11,12 @@ __all__ = [
     "Evaluation",
     "Named",
     "Pair",
+    "Parameters",
     "Phase",
     "Pipeline",
     "Registry",
     "Resources",
+    "Search",
     "Settings",
     "Size",
     "Sweep",
@@ -23,5 +26,7 @@ __all__ = [
     "load_sweep",
     "override",
     "parse_overrides",
+    "sampled",
     "validate",
+    "variant_name",
 ]

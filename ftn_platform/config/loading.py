@@ -5,12 +5,13 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from ftn_platform.config.parsing import MAX_BYTES, MAX_DEPTH, parse_argument, parse_yaml
 from ftn_platform.config.pipeline import Pipeline
+from ftn_platform.config.search import Parameters, Range, Search, random_samples, variant_name
 from ftn_platform.config.settings import Settings, validate
 from ftn_platform.errors import UserError, unknown
 
@@ -34,14 +35,19 @@ class SweepFile(Settings):
     """Overrides for every variant."""
     variants: dict[str, dict[str, Any] | None] = Field({})
     """Each variant's name and overrides."""
-    search: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({})
-    """Keys with the values to try, in every combination and for each variant."""
+    search: dict[str, Any] = Field({})
+    """Keys with a list of values, which are tried in every combination, or with a `Range` to sample from."""
+    samples: PositiveInt | None = None
+    """How often the ranges are sampled, for each variant and combination."""
+    sampler: Literal["random", "optuna"] = "random"
 
 
 @dataclass(frozen=True)
 class Sweep:
     name: str
     variants: dict[str, Pipeline]
+    search: Search | None = None
+    """Set if Optuna adds variants to these as their scores come."""
 
 
 def load_pipeline(source: str, overrides: Mapping[str, Any]) -> Pipeline:
@@ -58,13 +64,28 @@ def load_sweep(source: str, overrides: Mapping[str, Any]) -> Sweep:
         raise UserError(f"{path} is a pipeline. Run it with `ftn train`, or name it in a sweep's `pipeline`.")
     file = validate(SweepFile, content)
     recipe = _read(_find(file.pipeline, "pipeline", path.parent, skip=path))
+    grid, ranges = _split_search(file)
+    templates = {
+        name: override(_DEFAULT_CHOICES, recipe, {"name": path.stem}, file.set, changes, overrides)
+        for name, changes in _expand(file, grid).items()
+    }
+    ranges = {key: own for key, own in ranges.items() if key not in overrides}
+    samples = file.samples if ranges and file.samples else 1
+    # Optuna needs some scores to go by. A third of the samples is also how many it has under way at once.
+    first = random_samples(ranges, min(max(samples // 3, 2), samples) if file.sampler == "optuna" else samples)
     variants = {
-        name: validate(Pipeline, override(_DEFAULT_CHOICES, recipe, {"name": path.stem}, file.set, changes, overrides))
-        for name, changes in _expand(file).items()
+        variant_name(name, parameters) or path.stem: sampled(template, parameters)
+        for name, template in templates.items()
+        for parameters in first
     }
     if len({(pipeline.name, pipeline.storage) for pipeline in variants.values()}) > 1:
         raise UserError("A sweep has one `name` and one `storage`. Move them from the variants to `set`.")
-    return Sweep(next(iter(variants.values())).name, variants)
+    search = Search(ranges, samples, templates, first) if file.sampler == "optuna" and ranges else None
+    return Sweep(next(iter(variants.values())).name, variants, search)
+
+
+def sampled(template: Mapping[str, Any], parameters: Parameters) -> Pipeline:
+    return validate(Pipeline, override(template, parameters))
 
 
 def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
@@ -125,19 +146,32 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _expand(file: SweepFile) -> dict[str, dict[str, Any]]:
+def _split_search(file: SweepFile) -> tuple[dict[str, list[Any]], dict[str, Range]]:
+    grid = {key: values for key, values in file.search.items() if not isinstance(values, dict)}
+    ranges = {key: validate(Range, own, f"search.{key}") for key, own in file.search.items() if key not in grid}
+    for key, values in grid.items():
+        if not (values and isinstance(values, list)):
+            raise UserError(
+                f"search.{key} needs a list such as [1, 4], or a range such as {{loguniform: [1e-4, 1e-2]}}."
+            )
+    if ranges and not file.samples:
+        raise UserError("The sweep searches a range, so say how often to sample it, as in `samples: 12`.")
+    if not ranges and (file.samples or file.sampler != "random"):
+        raise UserError("`samples` and `sampler` need a range in `search`, such as {loguniform: [1e-4, 1e-2]}.")
+    return grid, ranges
+
+
+def _expand(file: SweepFile, grid: Mapping[str, list[Any]]) -> dict[str, dict[str, Any]]:
     if not file.variants and not file.search:
         raise UserError("The sweep has nothing to compare. Give it `variants` or `search`.")
-    count = max(len(file.variants), 1) * math.prod(map(len, file.search.values()))
+    count = max(len(file.variants), 1) * math.prod(map(len, grid.values())) * (file.samples or 1)
     if count > MAX_VARIANTS:
         raise UserError(f"The sweep has {count} variants, and the limit is {MAX_VARIANTS}. Search less.")
-    expanded = {}
-    for name, changes in (file.variants or {"": {}}).items():
-        for values in itertools.product(*file.search.values()):
-            point = dict(zip(file.search, values, strict=True))
-            labels = (f"{key.removeprefix('method.')}={value}" for key, value in point.items())
-            expanded[" ".join([name, *labels]).strip()] = flatten(changes or {}) | point
-    return expanded
+    return {
+        variant_name(name, point): flatten(changes or {}) | point
+        for name, changes in (file.variants or {"": {}}).items()
+        for point in (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
+    }
 
 
 def _find(source: str, kind: str, folder: Path, skip: Path | None = None) -> Path:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from ftn_platform.evaluation.bench import Bench
-from ftn_platform.evaluation.sweep import evenly_spaced
+from ftn_platform.evaluation.alpha_sweep import evenly_spaced
+from ftn_platform.evaluation.evaluator import Evaluator
 from ftn_platform.inference import Dial
 from ftn_platform.inference.feeding import feed
 from ftn_platform.methods.filters import FILTER_LAYERS
@@ -58,24 +58,26 @@ def filter_distance(dial: Dial) -> dict[str, float]:
 
 
 @torch.no_grad()
-def samples(dial: Dial, bench: Bench) -> dict[str, Tensor]:
-    """The bench's first image through the dial, as 8-bit (C, H, W) images.
+def samples(dial: Dial, evaluator: Evaluator) -> dict[str, Tensor]:
+    """The evaluator's first image through the dial, as 8-bit (C, H, W) images.
 
     `levels` holds the levels shown, and for each of them `input/N` is the input, `outputs/N` a stack over
     evenly spaced α, and `ramp/N` the output as α rises from the left edge to the right.
     """
-    entry, content = next(iter(bench.images))
-    clean, task = bench.clean(entry, content), bench.task
+    entry, content = next(iter(evaluator.images))
+    clean, task = evaluator.clean(entry, content), evaluator.task
     levels = (
-        [level for level in task.stops(3) if bench.has(entry, level)] if task.input_follows_level else task.levels[:1]
+        [level for level in task.stops(3) if evaluator.has(entry, level)]
+        if task.input_follows_level
+        else task.levels[:1]
     )
     networks = [dial.at(alpha) for alpha in evenly_spaced(6)]
     images = {"clean": clean[0]}
     for index, level in enumerate(levels):
-        degraded = bench.degraded(clean, entry, level)
+        degraded = evaluator.degraded(clean, entry, level)
         ramp = torch.linspace(0, 1, degraded.shape[3]).expand(1, 1, *degraded.shape[2:]).to(degraded)
         images[f"input/{index}"] = degraded[0]
-        images[f"outputs/{index}"] = torch.cat([bench.output(network, degraded) for network in networks])
+        images[f"outputs/{index}"] = torch.cat([evaluator.output(network, degraded) for network in networks])
         images[f"ramp/{index}"] = feed(dial, dial.traits, degraded, ramp)[0]
     pixels = {name: image.clamp(0, 1).mul(255).round().byte() for name, image in images.items()}
     return pixels | {"levels": torch.tensor(levels)}

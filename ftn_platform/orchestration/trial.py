@@ -1,95 +1,193 @@
-"""What runs on the cluster: a Tune trial, which starts a job's workers through Ray Train, and again if they die.
+"""What runs on the cluster: a Tune trial and its workers. They stay alive from one job to the next."""
 
-Jobs travel as bytes, so that the actors which only pass them on need not import their classes.
-"""
-
-import uuid
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+import logging
+import os
+import pickle
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
 from typing import Any
 
 import ray
-from ray import train
-from ray.train.torch import TorchTrainer
-from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+import torch
+from ray import tune
+from ray.util.placement_group import PlacementGroup
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from upath import UPath
 
-from ftn_platform.config import Resources
-from ftn_platform.errors import UserError
-from ftn_platform.orchestration.capacity import Allocation
-from ftn_platform.orchestration.mailbox import Handle
-from ftn_platform.orchestration.nodes import await_room
+from ftn_platform import storage
+from ftn_platform.allocator import keep_freed_memory
+from ftn_platform.errors import JobError
+from ftn_platform.metrics.weights import shared_folder
+from ftn_platform.orchestration.cluster import Allocation
+from ftn_platform.training import Progress, Workers, request_checkpoint
+from ftn_platform.workflow.events import Emit, End, Event, Failed, Finished, Logged, Warned, WorkerLost
+from ftn_platform.workflow.job import explain, run_job
+from ftn_platform.workflow.plan import Job
+from ftn_platform.workflow.results import read_result
 
-# Ray's own retries would wait forever for a node that is gone. mypy sees the classes of Train's first version.
-_NO_RETRIES = train.FailureConfig(controller_failure_limit=0, max_preemption_failures=0)  # type: ignore[call-arg]
+_REPORT_SECONDS = 1
 
-
-@dataclass(frozen=True)
-class Work:
-    job: bytes
-    resources: Resources
-    peers: int
-    """The jobs that share the cluster, this one included."""
-    node_wait: float
-
-
-def run_trial(config: dict[str, str], work: dict[str, Work], mailbox: Handle, scratch: str) -> dict[str, Any]:
-    """Returns, as `crash`, why the job ended without saying so itself."""
-    key = config["job"]
-    own, retries = work[key], work[key].resources.retries
-
-    def warn(text: str) -> None:
-        mailbox.post.remote(key, "Warned", text)
-
-    def count(*kinds: str) -> int:
-        return ray.get(mailbox.count.remote(key, *kinds))
-
-    checkpoints = fruitless = 0
-    while True:
-        try:
-            allocation = await_room(own.resources, own.peers, own.node_wait, warn)
-            run_workers(partial(_work, own.job, allocation, mailbox), allocation, scratch)
-            return {"crash": None}
-        except UserError as error:
-            return {"crash": str(error)}
-        except train.TrainingFailedError as error:
-            if isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError):
-                continue  # The nodes are busy, or have changed since they were counted.
-            crash = cause(error)
-        if count("Finished", "Failed"):
-            return {"crash": None}
-        before, checkpoints = checkpoints, count("Checkpointed")
-        fruitless = 1 if checkpoints > before else fruitless + 1
-        if fruitless > retries:
-            return {"crash": crash}
-        warn(f"A worker was lost, so the job starts again ({fruitless} of {retries}). {crash.splitlines()[0][:200]}")
+Work = Callable[[Workers, Emit, threading.Event], End]
+"""What all workers of a trial call. The event says that it is cancelled."""
+Actor = Any
+"""A `Worker` or a `Trial` in another process."""
 
 
-def run_workers(function: Callable[[], Any], allocation: Allocation, scratch: str) -> Any:
-    """What `function` returns on the main worker. It runs once on each, in one process group."""
-    trainer = TorchTrainer(
-        lambda: function(),  # Ray counts the parameters, which a partial function keeps.
-        scaling_config=train.ScalingConfig(
-            num_workers=allocation.workers,
-            use_gpu=allocation.gpus > 0,
-            resources_per_worker={"CPU": allocation.cpus, "GPU": allocation.gpus},
-        ),
-        run_config=train.RunConfig(
-            name=uuid.uuid4().hex,  # Under a name it knows, Ray would resume its own state.
-            storage_path=scratch,
-            failure_config=_NO_RETRIES,
-        ),
-    )
-    return trainer.fit().return_value  # type: ignore[attr-defined]
+class Trial(tune.Trainable):
+    """One attempt at a job. This process is worker 0, and the others are actors in the same placement group.
+
+    Each result has the latest `step` and `score`, and the job's `events` since the last result.
+    """
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        return tune.PlacementGroupFactory(config["allocation"].bundles)
+
+    def setup(self, config: dict[str, Any]) -> None:
+        allocation: Allocation = config["allocation"]
+        self._main, self._others = Worker(), []
+        if allocation.workers > 1:
+            ranks, address = range(1, allocation.workers), self._main.address()
+            self._others = start_workers(ray.util.get_current_placement_group(), allocation, ranks)
+            self._main.join(0, allocation.workers, *address)
+            for rank, worker in zip(ranks, self._others, strict=True):
+                worker.join.remote(rank, allocation.workers, *address)
+        self.reset_config(config)
+
+    def reset_config(self, config: dict[str, Any]) -> bool:
+        self._job: Job = pickle.loads(config["job"])
+        self._latest: dict[str, Any] = {"step": 0}
+        self._has_failed = False
+        work = (_JobWork(config["job"]), config["allocation"], self._job.root)
+        self._main.submit(*work)
+        for worker in self._others:
+            worker.submit.remote(*work)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        if self._has_failed:  # The error makes Tune end the workers, which may be waiting for each other.
+            raise JobError("The job has failed.")
+        events = self._main.poll(_REPORT_SECONDS)
+        # If another worker has died, this raises. It hides the broken connection that worker 0 reports.
+        for others in ray.get([worker.poll.remote(0) for worker in self._others]):
+            events += [event for event in others if isinstance(event, Logged | Failed)]
+        ends = [event for event in events if isinstance(event, End)]
+        end = next((event for event in ends if isinstance(event, Failed)), ends[0] if ends else None)
+        events = [event for event in events if not isinstance(event, End)]
+        for event in events:
+            if isinstance(event, Progress):
+                self._latest["step"] = event.step
+                self._latest |= {"score": event.metrics["progress/score"]} if "progress/score" in event.metrics else {}
+        if isinstance(end, Finished):
+            self._latest["score"] = read_result(self._job)["validation"]["score"]
+        self._has_failed = isinstance(end, Failed | WorkerLost)
+        return self._latest | {
+            "done": end is not None and not self._has_failed,
+            "events": [*events, end] if end else events,
+            "actor": ray.get_runtime_context().current_actor,
+        }
+
+    def request_checkpoint(self) -> None:
+        request_checkpoint()
+
+    def cancel(self) -> None:
+        self._main.cancel()
 
 
-def _work(job: bytes, allocation: Allocation, mailbox: Handle) -> None:
-    from ftn_platform.orchestration.worker import work
+class _JobWork:
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
 
-    work(job, allocation, mailbox)
+    def __call__(self, workers: Workers, emit: Emit, cancelled: threading.Event) -> End:
+        job = pickle.loads(self._pickled)
+        return run_job(job.with_splits(ray.get(job.splits)), workers, emit, cancelled)
 
 
-def cause(error: Exception) -> str:
-    """What the first of the failed workers met, if any did."""
-    first = next(iter(getattr(error, "worker_failures", {}).values()), error)
-    return str(first).strip() or repr(first)
+class Worker:
+    """Works in a thread, so that training never waits for the driver, and gathers its events and its output."""
+
+    def __init__(self) -> None:
+        keep_freed_memory()
+        self._rank, self._events, self._tasks = 0, SimpleQueue[Event](), SimpleQueue[tuple[Work, Allocation, UPath]]()
+        self._ended, self._cancelled = threading.Event(), threading.Event()
+        self._output, self._read = tempfile.TemporaryFile(), 0  # noqa: SIM115
+        for stream in (1, 2):
+            os.dup2(self._output.fileno(), stream)
+        log = logging.getLogger("ftn_platform")
+        log.handlers, log.propagate = [logging.StreamHandler(), _Forward(self._events.put)], False
+        # One thread for all jobs, as torch keeps its CUDA graphs and kernel caches for each thread.
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def address(self) -> tuple[str, int]:
+        """Where the others can reach this worker."""
+        with socket.create_server((host := ray.util.get_node_ip_address(), 0), family=_family(host)) as probe:
+            return host, probe.getsockname()[1]
+
+    def join(self, rank: int, count: int, host: str, port: int) -> None:
+        self._rank = rank
+        # Ray shows each worker only its own GPU, so every local rank is 0.
+        place = {"RANK": rank, "WORLD_SIZE": count, "LOCAL_RANK": 0, "MASTER_ADDR": host, "MASTER_PORT": port}
+        os.environ.update({name: str(value) for name, value in place.items()})
+
+    def submit(self, work: Work, allocation: Allocation, root: UPath) -> None:
+        """`root` is the storage."""
+        self._ended.clear()
+        self._cancelled.clear()
+        self._tasks.put((work, allocation, root))
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def poll(self, seconds: float) -> list[Event]:
+        """What has happened since the last call. It returns at once if the work has ended."""
+        self._ended.wait(seconds)
+        events = [self._events.get() for _ in range(self._events.qsize())]
+        sys.stdout.flush()
+        sys.stderr.flush()
+        text = os.pread(self._output.fileno(), 2**20, self._read)
+        self._read += len(text)
+        return [*events, Logged(self._rank, text)] if text else events
+
+    def _work(self) -> None:
+        workers, usual_threads = None, int(os.environ.get("OMP_NUM_THREADS", 1))
+        while True:
+            work, allocation, root = self._tasks.get()
+            try:
+                torch.set_num_threads(allocation.threads or usual_threads)
+                started = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
+                place = f"process {os.getpid()} on {socket.gethostname()}, {torch.get_num_threads()} thread(s)"
+                print(f"{started}: worker {self._rank} of {allocation.workers}, {place}")
+                if not storage.is_local(root):
+                    os.environ.setdefault("FTN_WEIGHTS", str(shared_folder(root)))
+                workers = workers or Workers(allocation.gpus)
+                end = work(workers, self._events.put, self._cancelled)
+            except Exception as error:
+                end = explain(error)
+            print(end)
+            self._events.put(end)
+            self._ended.set()
+
+
+def start_workers(group: PlacementGroup | None, allocation: Allocation, ranks: Sequence[int]) -> list[Actor]:
+    """A `Worker` in each of these bundles of `group`."""
+    actor = ray.remote(num_cpus=allocation.cpus, num_gpus=allocation.gpus)(Worker)
+    assert group is not None
+    return [actor.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank)).remote() for rank in ranks]
+
+
+def _family(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+class _Forward(logging.Handler):
+    def __init__(self, emit: Emit) -> None:
+        super().__init__(logging.WARNING)
+        self._emit = emit
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._emit(Warned(record.getMessage()))

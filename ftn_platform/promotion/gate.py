@@ -11,7 +11,7 @@ from ftn_platform.data import ImageSet, open_shards, pair_up, shard_once
 from ftn_platform.data.copies import copies
 from ftn_platform.data.splits import first_few
 from ftn_platform.errors import JobError, UserError
-from ftn_platform.evaluation import AlphaSweep, Bench, Point, Report, evenly_spaced
+from ftn_platform.evaluation import AlphaSweep, Evaluator, Point, Report, evenly_spaced
 from ftn_platform.inference import Dial, best_device, load_folder, ready, run_tiled
 from ftn_platform.scratch import scratch_folder
 from ftn_platform.tasks import Task
@@ -110,11 +110,11 @@ def _finite_sweep(dial: Dial, images: ImageSet, crop: int) -> tuple[AlphaSweep, 
     if not all(weights.isfinite().all() for weights in dial.parameters()):
         return None
     ready(dial)
-    bench = Bench(dial.task.prepared(dial.traits), images, dial.traits, best_device(), crop=crop)
+    evaluator = Evaluator(dial.task.prepared(dial.traits), images, dial.traits, best_device(), crop=crop)
     far = dial.task.levels[1]
-    if not (first := next((image for image in bench.images if bench.has(image[0], far)), None)):
+    if not (first := next((image for image in evaluator.images if evaluator.has(image[0], far)), None)):
         raise UserError(f"These images have no pair at level {far:g}. Name others with --data.")
-    probe = bench.degraded(bench.clean(*first), first[0], far)
+    probe = evaluator.degraded(evaluator.clean(*first), first[0], far)
     try:
         # Outputs are clipped before they are scored, which would hide an infinity.
         networks = map(dial.at, evenly_spaced(_PROBED_ALPHAS))
@@ -122,7 +122,7 @@ def _finite_sweep(dial: Dial, images: ImageSet, crop: int) -> tuple[AlphaSweep, 
             return None
     except UserError:  # A fold whose weights overflow.
         return None
-    sweep = AlphaSweep(dial, bench, 2)
+    sweep = AlphaSweep(dial, evaluator, 2)
     try:
         return sweep, sweep.report(dial.calibration)
     except JobError:

@@ -1,8 +1,17 @@
 """Pictures, tables and the report, made from the results of jobs."""
 
 from ftn_platform.reporting.figures import job_pictures, sweep_pictures
-from ftn_platform.reporting.page import report_page
+from ftn_platform.reporting.page import MAX_SHOWN, report_page
 from ftn_platform.reporting.results import Result, Samples, reported_split
 from ftn_platform.reporting.tables import tables
 
-__all__ = ["Result", "Samples", "job_pictures", "report_page", "reported_split", "sweep_pictures", "tables"]
+__all__ = [
+    "MAX_SHOWN",
+    "Result",
+    "Samples",
+    "job_pictures",
+    "report_page",
+    "reported_split",
+    "sweep_pictures",
+    "tables",
+]

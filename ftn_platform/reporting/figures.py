@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 
 from matplotlib.axes import Axes
@@ -11,6 +12,7 @@ from torch import Tensor
 from ftn_platform.reporting.results import Result, Samples, reported_split
 
 _MAX_COMPARED = 10
+_LEGEND_WIDTH = 34
 _PLANES = (("rmse", "pi"), ("ssim_y", "niqe"), ("ssim", "niqe"), ("psnr_y", "niqe"), ("psnr_y", "lpips"))
 
 Row = Sequence[tuple[str, Tensor]]
@@ -118,7 +120,8 @@ def _sheet(rows: Sequence[Row]) -> bytes:
 def _png(figure: Figure) -> bytes:
     lines = [line for line in figure.axes[0].lines if not str(line.get_label()).startswith("_child")]
     if lines:
-        legend = figure.legend(lines, [str(line.get_label()) for line in lines], loc="outside right upper")
+        labels = [textwrap.fill(str(line.get_label()), _LEGEND_WIDTH) for line in lines]
+        legend = figure.legend(lines, labels, loc="outside right upper")
         for text in legend.get_texts():
             text.set_parse_math(False)  # A variant's name stays text.
     file = io.BytesIO()

@@ -11,6 +11,9 @@ from ftn_platform.images import Picture, encode
 from ftn_platform.reporting.results import Result, Samples
 from ftn_platform.reporting.tables import paper_tables
 
+MAX_SHOWN = 20
+"""The most dials whose pictures a page holds."""
+
 _CAPTIONS = {
     "alpha-curves.png": "The score over α at each level. A dot is where calibration puts the level.",
     "colour-shift.png": "How far the colours drift when α is too high for the input.",
@@ -27,7 +30,7 @@ def report_page(
     files: Mapping[str, bytes],
     failures: Mapping[str, str],
 ) -> str:
-    """`results` are ranked. `files` hold the sweep's figures, and `failures` the reasons by job name."""
+    """`results` are ranked, and `samples` are of the first few. `files` hold the sweep's figures."""
     pictures: dict[str, int] = {}
 
     def stored(image: Tensor) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock
 from upath import UPath
 
-from ftn_platform.errors import UserError
+from ftn_platform.errors import DamagedError, UserError
 from ftn_platform.storage.addresses import home, is_local
 from ftn_platform.storage.retries import retrying, retrying_full_disk
 
@@ -41,6 +41,14 @@ def write_to_disk(path: UPath, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def keep_copy(folder: UPath, name: str, content: bytes) -> UPath:
+    """Stores `content` below `folder`, at a path that follows from it. A damaged copy there is replaced."""
+    copy = folder / hashlib.sha256(content).hexdigest()[:16] / name
+    if not retrying(copy, lambda: copy.exists() and copy.read_bytes() == content):
+        write_atomically(copy, content)
+    return copy
+
+
 def document(version: int, content: dict[str, Any]) -> bytes:
     return json.dumps({"format": version, **content}, indent=1).encode()
 
@@ -60,7 +68,7 @@ def parse_document(path: UPath, version: int, text: bytes) -> dict[str, Any]:
         content = json.loads(text)
         found = content.pop("format")
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise UserError(f"{path} is damaged, or ftn did not write it.") from None
+        raise DamagedError(f"{path} is damaged, or ftn did not write it.") from None
     check_format(path, found, version)
     return content
 

@@ -48,6 +48,14 @@ class Style(Blend):
         found = tuple(style if style.startswith("sample:") else str(storage.locate(style)) for style in self.styles)
         return self.model_copy(update={"styles": found})
 
+    def stored(self, folder: UPath) -> Self:
+        copies = {
+            style: str(storage.keep_copy(folder, storage.locate(style).name, _read(style)))
+            for style in set(self.styles)
+            if not style.startswith("sample:")
+        }
+        return self.model_copy(update={"styles": tuple(copies.get(style, style) for style in self.styles)})
+
     def inputs(self) -> dict[str, Any]:
         return super().inputs() | {"styles": [hashlib.sha256(_read(style)).hexdigest()[:16] for style in self.styles]}
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 import torch
 from pydantic import field_validator
 from torch import Tensor, nn
+from upath import UPath
 
 from ftn_platform.config import Named, Pair, validate
 from ftn_platform.errors import UserError
@@ -105,6 +106,10 @@ class Task(Named):
                 f"The network enlarges ×{traits.scale}, and this {self.name} task needs ×{self.enlargement}. "
                 f"Set network.scale={self.enlargement}, or task.scale={traits.scale}, or choose another network."
             )
+        return self
+
+    def stored(self, folder: UPath) -> Self:
+        """This task with any files that it needs copied below `folder`, where workers find them unedited."""
         return self
 
     def inputs(self) -> dict[str, Any]:

@@ -2,24 +2,22 @@
 
 import logging
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from upath import UPath
 
 from ftn_platform import storage
-from ftn_platform.config import Choice, Pipeline, Sweep
-from ftn_platform.data import Splits, check_pool, prepare_splits
+from ftn_platform.config import Choice, Data, Pipeline, Sweep
+from ftn_platform.data import Splits, check_pool, fits_pool, prepare_splits
 from ftn_platform.errors import UserError
+from ftn_platform.evaluation import evaluators
 from ftn_platform.inference import attach
 from ftn_platform.methods import METHODS
 from ftn_platform.networks import NETWORKS, Pretrained
 from ftn_platform.recipe import resolve
 from ftn_platform.tasks import TASKS, Task
-from ftn_platform.workflow.phases import benches
-
-RESULT_FORMAT = 1
+from ftn_platform.version import plugin_versions
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +28,21 @@ class Job:
 
     name: str
     pipeline: Pipeline
+    """The files that it names are copies in the storage, which nobody edits."""
     splits: Splits
+    training_key: str
+    """A hash of all that decides the weights. It names the checkpoints and the lease."""
+    key: str
+    """A hash of the training key and of how the weights are scored. It names the result."""
+    plugins: dict[str, str]
+    """The fingerprint of each plug-in's code that is in the keys."""
+    given_task: Task
+    """The task with the user's own paths, which the saved model keeps."""
     base: "Job | None" = None
     specialists: "tuple[Job, ...]" = ()
     """The plain networks, one for each level, that an adaptation is compared with."""
-    race: str = ""
-    """Names the adaptations that stop early when they fall behind each other, if this is one."""
+    cohort: str = ""
+    """Names the adaptations whose scores decide whether this one stops early."""
 
     @property
     def task(self) -> Task:
@@ -44,26 +51,6 @@ class Job:
     @property
     def steps(self) -> int:
         return (self.pipeline.adaptation if self.base else self.pipeline.base).steps
-
-    @cached_property
-    def training_key(self) -> str:
-        """Names all that decides the weights. Resources, accumulation and compilation only change rounding."""
-        values = self.pipeline.model_dump(mode="json")
-        if self.base:
-            method = {key: value for key, value in values["method"].items() if value is not None}
-            inputs = [self.base.training_key, self.task.inputs(), method, values["adaptation"]]
-        else:
-            data = self.pipeline.data.model_dump(exclude={"train", "validation", "test"})
-            inputs = [self.splits.train.fingerprint, self.task.base_inputs(), data, self.pipeline.training.precision]
-            inputs += [values["seed"], NETWORKS.resolve(self.pipeline.network).inputs(), values["base"]]
-        return storage.fingerprint(inputs)
-
-    @cached_property
-    def key(self) -> str:
-        """Names all that decides the result: the weights, and how they are scored."""
-        fingerprints = {name: images.fingerprint for name, images in self.splits.named().items()}
-        scoring = [self.task.protocol() | {"levels": None}, self.pipeline.evaluation.model_dump()]
-        return storage.fingerprint([self.training_key, fingerprints, scoring, *filter(None, [self.race])])
 
     @property
     def root(self) -> UPath:
@@ -78,65 +65,80 @@ class Job:
         return self.root / "results" / self.key
 
     @property
-    def done(self) -> bool:
-        return (self.folder / "result.json").exists()
+    def places(self) -> list[UPath]:
+        """Where it reads and writes."""
+        return [self.root, *(images.folder for images in self.splits.named().values())]
 
-    def result(self) -> dict[str, Any]:
-        return storage.read_document(self.folder / "result.json", RESULT_FORMAT)
-
-    def finish(self, result: dict[str, Any]) -> None:
-        """Marks the job as done, so everything else in its folder must be written first."""
-        storage.write_document(self.folder / "result.json", RESULT_FORMAT, result)
+    def with_splits(self, splits: Any) -> Self:
+        """For sending a job without the lists of its images, which are large and the same for many jobs."""
+        return replace(self, splits=splits, base=self.base and self.base.with_splits(splits), specialists=())
 
 
-@dataclass(frozen=True)
 class Plan:
-    name: str
-    bases: list[Job]
-    """The bases, and then the specialists."""
-    adaptations: list[Job]
+    """Every variant is checked before any data is sharded. A search adds further variants as it goes."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        variants = {name: resolve(pipeline) for name, pipeline in sweep.variants.items()}
+        self.name, self.search = sweep.name, sweep.search
+        self.root = storage.locate(str(next(iter(variants.values())).storage))
+        self.bases: list[Job] = []
+        """The specialists too."""
+        self.adaptations: list[Job] = []
+        self._splits: dict[object, Splits] = {}
+        self._cohort = ""
+        for name, pipeline in variants.items():
+            self.add(name, pipeline)
+        if (cohort := self._early_stopping_cohort()) is not None:
+            self._cohort = cohort
+            self.adaptations = list(map(self._in_cohort, self.adaptations))
+        self.key = storage.fingerprint([self.name, sorted(job.key for job in self.jobs), *self._search_inputs()])
 
     @property
     def jobs(self) -> list[Job]:
         return self.bases + self.adaptations
 
-    @property
-    def key(self) -> str:
-        return storage.fingerprint([self.name, sorted(job.key for job in self.jobs)])
-
-
-def make_plan(sweep: Sweep) -> Plan:
-    """Checks every variant, and only then shards the data."""
-    variants = {name: resolve(pipeline) for name, pipeline in sweep.variants.items()}
-    prepared: dict[object, Splits] = {}
-    plain: dict[str, Job] = {}
-    adaptations: dict[str, Job] = {}
-
-    def once(job: Job, variant: str) -> Job:
-        taken = any(other.name == job.name for other in plain.values())
-        return plain.setdefault(job.key, replace(job, name=f"{job.name} of {variant}") if taken else job)
-
-    for name, given in variants.items():
-        if (data := (given.data, TASKS.resolve(given.task).folders)) not in prepared:
-            prepared[data] = splits_of(given)
-        pipeline, splits = _for_workers(given), prepared[data]
+    def add(self, name: str, given: Pipeline) -> list[Job]:
+        """Adds a resolved variant, and returns the jobs that the plan did not have before."""
+        task, before = TASKS.resolve(given.task), len(self.bases)
+        if (data := (given.data.model_copy(update={"batch": 1, "pool": 1}), task.folders)) not in self._splits:
+            self._splits[data] = splits_of(given)
+        pipeline, splits = _for_workers(given, self.root), self._splits[data]
         _check_fit(pipeline, splits)
-        base = once(Job("base", pipeline, splits), name)
-        specialists = [Job(f"specialist {level:g}", own, splits) for level, own in _specialists(pipeline).items()]
-        job = Job(name, pipeline, splits, base, tuple(once(specialist, name) for specialist in specialists))
-        if (twin := adaptations.setdefault(job.key, job)) is not job:
+        base = self._add_base(_job("base", pipeline, splits, task), name)
+        specialists = tuple(
+            self._add_base(_job(f"specialist {level:g}", own, splits, task), name)
+            for level, own in _specialists(pipeline).items()
+        )
+        job = self._in_cohort(replace(_job(name, pipeline, splits, task, base), specialists=specialists))
+        if twin := next((other for other in self.adaptations if other.key == job.key), None):
             log.warning("Variant '%s' is the same as '%s', so it is left out.", name, twin.name)
-    _check_comparable(list(adaptations.values()))
-    return Plan(sweep.name, list(plain.values()), _with_race(list(adaptations.values())))
+            return []
+        _check_comparable(self.adaptations[0] if self.adaptations else job, job)
+        self.adaptations.append(job)
+        return [*self.bases[before:], job]
 
+    def _add_base(self, job: Job, variant: str) -> Job:
+        if known := next((other for other in self.bases if other.key == job.key), None):
+            return known
+        is_taken = any(other.name == job.name for other in self.bases)
+        self.bases.append(replace(job, name=f"{job.name} of {variant}") if is_taken else job)
+        return self.bases[-1]
 
-def _with_race(jobs: list[Job]) -> list[Job]:
-    """A job that lost to these rivals must not pass for done among others, so they are part of its key."""
-    racing = [job for job in jobs if job.pipeline.training.early_stopping]
-    if len(counts := {job.pipeline.training.validations for job in racing}) > 1 or min(counts, default=2) < 2:
-        raise UserError("Early stopping needs the same training.validations, 2 or more, for every variant.")
-    race = storage.fingerprint([sorted(job.key for job in racing), [*counts]]) if len(racing) > 1 else ""
-    return [replace(job, race=race) if job.pipeline.training.early_stopping else job for job in jobs]
+    def _early_stopping_cohort(self) -> str | None:
+        jobs = [job for job in self.adaptations if job.pipeline.training.early_stopping]
+        if len(counts := {job.pipeline.training.validations for job in jobs}) > 1 or min(counts, default=2) < 2:
+            raise UserError("Early stopping needs the same training.validations, 2 or more, for every variant.")
+        inputs = [sorted(job.key for job in jobs), [*counts], *self._search_inputs()]
+        return storage.fingerprint(inputs) if len(jobs) > 1 else None
+
+    def _in_cohort(self, job: Job) -> Job:
+        """The cohort is part of the key, so a job that was stopped here is not taken for done in another sweep."""
+        if not (self._cohort and job.pipeline.training.early_stopping):
+            return job
+        return replace(job, cohort=self._cohort, key=_key(job.training_key, job.pipeline, job.splits, self._cohort))
+
+    def _search_inputs(self) -> list[object]:
+        return [self.search.inputs()] if self.search else []
 
 
 def splits_of(pipeline: Pipeline) -> Splits:
@@ -145,13 +147,58 @@ def splits_of(pipeline: Pipeline) -> Splits:
     return prepare_splits(pipeline.data, shards, task.folders, task.enlargement)
 
 
-def _for_workers(pipeline: Pipeline) -> Pipeline:
-    """With a checkpoint copied to the storage, and no credentials in the addresses of images, which are sharded."""
+def plugins_of(pipeline: Pipeline, adapting: bool) -> dict[str, str]:
+    method = [METHODS.resolve(pipeline.method)] if adapting else []
+    return plugin_versions([TASKS.resolve(pipeline.task), NETWORKS.resolve(pipeline.network), *method])
+
+
+def _job(name: str, pipeline: Pipeline, splits: Splits, given_task: Task, base: Job | None = None) -> Job:
+    """Resources, accumulation and compilation change only rounding, so they are in no key."""
+    values, task = pipeline.model_dump(mode="json"), TASKS.resolve(pipeline.task)
+    plugins = plugins_of(pipeline, adapting=base is not None)
+    code = [plugins] if plugins else []
+    if base:
+        method = {key: value for key, value in values["method"].items() if value is not None}
+        training_key = storage.fingerprint([base.training_key, task.inputs(), method, values["adaptation"], *code])
+    else:
+        network = NETWORKS.resolve(pipeline.network)
+
+        def key_for(pool: int | None) -> str:
+            data = pipeline.data.model_dump(exclude={"train", "validation", "test"}) | {"pool": pool}
+            inputs = [splits.train.fingerprint, task.base_inputs(), data, pipeline.training.precision, pipeline.seed]
+            return storage.fingerprint([*inputs, network.inputs(), values["base"], *code])
+
+        training_key = key_for(pipeline.data.pool)
+        # Release 0.1.0 put the pool's size into every key. Work that it stored stays under that key.
+        stored = storage.locate(str(pipeline.storage)) / "checkpoints" / training_key
+        if not storage.retrying(stored, stored.exists):
+            training_key = key_for(_pool_in_key(pipeline.data, splits, network.traits.colours))
+    return Job(name, pipeline, splits, training_key, _key(training_key, pipeline, splits), plugins, given_task, base)
+
+
+def _pool_in_key(data: Data, splits: Splits, channels: int) -> int | None:
+    """All pools that hold the whole set give the same batches, so one value stands for them."""
+    if not fits_pool(splits.train, data, channels):
+        return data.pool
+    default = Data.model_fields["pool"].default
+    return default if fits_pool(splits.train, data.model_copy(update={"pool": default}), channels) else None
+
+
+def _key(training_key: str, pipeline: Pipeline, splits: Splits, *cohort: str) -> str:
+    fingerprints = {name: images.fingerprint for name, images in splits.named().items()}
+    scoring = [TASKS.resolve(pipeline.task).protocol() | {"levels": None}, pipeline.evaluation.model_dump()]
+    return storage.fingerprint([training_key, fingerprints, scoring, *cohort])
+
+
+def _for_workers(pipeline: Pipeline, root: UPath) -> Pipeline:
+    """With its files copied to the storage, and no credentials in the addresses of images, which are sharded."""
     if isinstance(network := NETWORKS.resolve(pipeline.network), Pretrained):
-        network = network.stored(storage.locate(str(pipeline.storage)) / "pretrained")
+        network = network.stored(root / "pretrained")
+    choices = {"network": network, "task": TASKS.resolve(pipeline.task).stored(root / "files")}
     addresses = pipeline.data.model_dump(include={"train", "validation", "test"}, exclude_none=True)
     data = pipeline.data.model_copy(update={key: storage.redact(address) for key, address in addresses.items()})
-    return pipeline.model_copy(update={"data": data, "network": Choice(**network.model_dump(mode="json"))})
+    update = {section: Choice(**choice.model_dump(mode="json")) for section, choice in choices.items()}
+    return pipeline.model_copy(update={"data": data, **update})
 
 
 def _specialists(pipeline: Pipeline) -> dict[float, Pipeline]:
@@ -172,18 +219,17 @@ def _check_fit(pipeline: Pipeline, splits: Splits) -> None:
     """Finds now what would otherwise stop a job after its base has trained."""
     architecture = NETWORKS.resolve(pipeline.network)
     check_pool(splits.train, pipeline.data, architecture.traits.colours)
-    benches(pipeline, splits, architecture.traits, torch.device("cpu"))
-    attach(architecture.build(), METHODS.resolve(pipeline.method))
+    evaluators(pipeline, splits, architecture.traits, torch.device("cpu"))
+    with torch.random.fork_rng([]):
+        attach(architecture.build(), METHODS.resolve(pipeline.method))
 
 
-def _check_comparable(jobs: list[Job]) -> None:
-    first, *others = (
-        (job.task.protocol(), job.splits.validation.fingerprint, job.pipeline.data.test, job.pipeline.evaluation)
-        for job in jobs
-    )
-    for job, protocol in zip(jobs[1:], others, strict=True):
-        if protocol != first:
-            raise UserError(
-                f"Variants '{jobs[0].name}' and '{job.name}' differ in their task, evaluation, or validation or test "
-                "images, so their scores cannot be ranked. Run them as separate sweeps."
-            )
+def _check_comparable(first: Job, other: Job) -> None:
+    def protocol(job: Job) -> object:
+        return job.task.protocol(), job.splits.validation.fingerprint, job.pipeline.data.test, job.pipeline.evaluation
+
+    if protocol(first) != protocol(other):
+        raise UserError(
+            f"Variants '{first.name}' and '{other.name}' differ in their task, evaluation, or validation or test "
+            "images, so their scores cannot be ranked. Run them as separate sweeps."
+        )

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
-from ftn_platform.evaluation import Bench
+from ftn_platform.evaluation import Evaluator
 from ftn_platform.images import to_pixels
 
 
@@ -20,10 +20,12 @@ def test_evaluate_agrees_with_apply_on_the_same_noisy_files(cli, dial, photos, s
     assert (row["level"], row["alpha"]) == (35, 0.3)
     assert row["best_psnr"] >= row["psnr"]
 
-    bench = Bench(dial.task, shard(photos / "test"), dial.traits, torch.device("cpu"))
+    evaluator = Evaluator(dial.task, shard(photos / "test"), dial.traits, torch.device("cpu"))
     Path("noisy").mkdir()
-    for entry, content in bench.images:
-        Image.fromarray(to_pixels(bench.degraded(bench.clean(entry, content), entry, 35))).save(f"noisy/{entry.name}")
+    for entry, content in evaluator.images:
+        Image.fromarray(to_pixels(evaluator.degraded(evaluator.clean(entry, content), entry, 35))).save(
+            f"noisy/{entry.name}"
+        )
     assert cli("apply", "dial", "noisy", "-o", "out", "--level", "35").status == 0
     scores = [
         peak_signal_noise_ratio(np.asarray(Image.open(photos / "test" / path.name)), np.asarray(Image.open(path)))

@@ -13,7 +13,7 @@ from ftn_platform.cluster.portable import portable
 from ftn_platform.cluster.sizing import size_for
 from ftn_platform.cluster.text import to_yaml
 from ftn_platform.config import load_pipeline, load_sweep
-from ftn_platform.orchestration.capacity import jobs_at_once
+from ftn_platform.orchestration.cluster import Cluster, concurrency
 
 BUCKET = "storage=s3://bucket/sweeps"
 QUICKSTART = load_pipeline("quickstart", {})
@@ -60,9 +60,8 @@ def test_the_pods_hold_as_many_jobs_at_once_as_was_asked(variants, parallel, gpu
     size = size_for([QUICKSTART.model_copy(update={"resources": each}) for each in resources], parallel, gpus_per_pod)
     assert size.jobs == min(parallel, len(variants))
     assert size.gpus <= gpus_per_pod
-    assert all(
-        jobs_at_once(each, [{"CPU": size.cpus, "GPU": size.gpus}] * size.pods) >= size.jobs for each in resources
-    )
+    pods = Cluster(False, [{"CPU": size.cpus, "GPU": size.gpus}] * size.pods, 0)
+    assert all(concurrency(pods.allocate(each, size.jobs), pods.nodes) >= size.jobs for each in resources)
 
 
 @pytest.mark.parametrize(

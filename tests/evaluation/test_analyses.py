@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import ftn_platform as ftn
-from ftn_platform.evaluation import Bench, analyses
+from ftn_platform.evaluation import Evaluator, analyses
 from ftn_platform.networks import Traits
 from ftn_platform.tasks import Denoise
 
@@ -24,4 +24,4 @@ def test_filter_distance_is_table_2s():
 
 def test_an_image_too_small_for_a_metric_is_named_before_any_work(photos, shard):
     with pytest.raises(ftn.UserError, match=r"niqe needs images of at least 192×192, and 0\.png gives 64×48"):
-        Bench(Denoise(), shard(photos / "test"), Traits(), torch.device("cpu"), extra=("niqe",))
+        Evaluator(Denoise(), shard(photos / "test"), Traits(), torch.device("cpu"), extra=("niqe",))

@@ -6,7 +6,7 @@ import pytest
 import spandrel
 import torch
 
-from ftn_platform.evaluation import Bench, Point
+from ftn_platform.evaluation import Evaluator, Point
 from ftn_platform.images import decode, quantise, to_tensor
 from ftn_platform.metrics import METRICS, luma, psnr
 from ftn_platform.networks import Traits
@@ -43,15 +43,15 @@ def test_metrics_on_tid2013(request, reference_data, monkeypatch, name, expected
 
 def test_dncnn_on_set12(reference_data, shard):
     network = spandrel.ModelLoader().load_from_file(reference_data / "models" / "dncnn_25.pth").model.eval()
-    bench = Bench(Denoise(clip=False), shard(reference_data / "set12"), Traits(colours=1), CPU)
-    table = bench.measure({0: network.to(memory_format=torch.channels_last)}, [Point(25, 0), Point(50, 0)])
+    evaluator = Evaluator(Denoise(clip=False), shard(reference_data / "set12"), Traits(colours=1), CPU)
+    table = evaluator.measure({0: network.to(memory_format=torch.channels_last)}, [Point(25, 0), Point(50, 0)])
     assert table[Point(25, 0)]["psnr"] == pytest.approx(30.43, abs=0.03)
     assert table[Point(50, 0)]["psnr"] == pytest.approx(17.1, abs=0.06)
 
 
 def test_bicubic_on_set5(reference_data, shard, vgg):
-    bench = Bench(SuperResolution(vgg_stages=1), shard(reference_data / "set5"), Traits(scale=4), CPU)
-    (figures,) = bench.measure({0: lambda x: bicubic.enlarge(x, 4)}, [Point(0.5, 0)]).values()
+    evaluator = Evaluator(SuperResolution(vgg_stages=1), shard(reference_data / "set5"), Traits(scale=4), CPU)
+    (figures,) = evaluator.measure({0: lambda x: bicubic.enlarge(x, 4)}, [Point(0.5, 0)]).values()
     assert figures["psnr_y"] == pytest.approx(28.43, abs=0.015)
     assert figures["score"] == pytest.approx(0, abs=1e-3)  # Bicubic is the score's reference.
 

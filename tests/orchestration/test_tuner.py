@@ -1,6 +1,7 @@
 """`ftn sweep` on a real, embedded Ray."""
 
 import json
+import re
 from pathlib import Path
 
 from torch.testing import assert_close
@@ -14,13 +15,19 @@ def write_sweep(variants):
     Path("study.yaml").write_text(json.dumps({"pipeline": "quickstart", "variants": variants}))
 
 
-def test_variants_run_on_one_base_and_a_failure_stops_no_other(python, tiny):
+def test_variants_run_on_one_base_and_a_failure_stops_no_other(python, tiny, workspace):
     write_sweep({"wild": {"adaptation.learning_rate": 1e30}, "ftn": {}, "spatial": {"method.spatial": True}})
-    answer = python(*SWEEP, *tiny)
+    (long := Path("t" * 90).absolute()).mkdir()
+    answer = python(*SWEEP, *tiny, TMPDIR=str(long), OMP_NUM_THREADS="1")
     outcome = json.loads(answer.out)
     assert (answer.status, list(outcome["failures"])) == (1, ["wild"])
     assert answer.err.count("base: 30 steps") == 1
     assert "Traceback" not in answer.err
+    assert "starts again" not in answer.err
+    logs = [path.read_text() for path in workspace.glob("artifacts/**/logs/*")]
+    assert sum("1 thread(s)" in text for text in logs) == len(logs) == 4
+    assert sum("diverged" in text for text in logs) == 1
+    assert len({re.search(r"process (\d+)", text)[1] for text in logs}) < 4  # Workers stay for the next job.
     best, second = outcome["models"]
     assert best["score"] >= second["score"]
     assert_close(*(ftn.load(model["uri"]).network.state_dict() for model in (best, second)), rtol=0, atol=0)

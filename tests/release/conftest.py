@@ -6,10 +6,8 @@ from mlflow import MlflowClient
 
 import ftn_platform as ftn
 from ftn_platform import storage
-from ftn_platform.config import Sweep, load_pipeline, parse_overrides
+from ftn_platform.config import load_pipeline, parse_overrides
 from ftn_platform.tracking import MlflowTracker, find_version, tracking_uri
-from ftn_platform.training import Workers
-from ftn_platform.workflow import leading, make_plan, run_sweep
 
 
 @pytest.fixture(autouse=True)
@@ -18,16 +16,15 @@ def no_token(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def swept(tmp_path_factory, tiny):
+def swept(tmp_path_factory, tiny, sweep):
     """A workspace whose registry has models:/study/1. Its validation images are held out of the training ones."""
     home = tmp_path_factory.mktemp("swept") / "home"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FTN_HOME", str(home))
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         overrides = parse_overrides([*tiny, "data.validation=null"])
-        plan = make_plan(Sweep("study", {"<script>alert(1)</script>": load_pipeline("quickstart", overrides)}))
-        with leading(Workers(0)) as execute:
-            outcome = run_sweep(plan, execute, MlflowTracker("study"), lambda job, event: None)
+        variants = {"<script>alert(1)</script>": load_pipeline("quickstart", overrides)}
+        outcome = sweep(variants, MlflowTracker("study"))
     return home, outcome
 
 

@@ -3,16 +3,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from ftn_platform.config import Sweep
-from ftn_platform.training import Workers
-from ftn_platform.workflow import Untracked, leading, make_plan, run_sweep
 
-
-def test_a_sweep_leaves_the_papers_tables_and_figures_and_names_stay_text(pipeline):
+def test_a_sweep_leaves_the_papers_tables_and_figures_and_names_stay_text(pipeline, sweep):
     metrics = "evaluation.metrics=[ssim]"
     variants = {"_<b>$\\oops$|": pipeline(metrics), "cfsnet": pipeline(metrics, "method.name=cfsnet")}
-    with leading(Workers(0)) as execute:
-        outcome = run_sweep(make_plan(Sweep("study", variants)), execute, Untracked(), lambda job, event: None)
+    outcome = sweep(variants)
     files = {path.name: path.read_bytes() for path in Path(outcome.comparison).iterdir()}
     assert files.keys() == {"tables.md", "alpha-curves.png", "colour-shift.png", "strips.png"}
     assert Image.open(io.BytesIO(files["strips.png"])).width == 9 * 192

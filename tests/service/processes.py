@@ -15,6 +15,13 @@ import psutil
 import requests
 
 PATIENCE = 900  # A busy machine is no failure.
+# The `ray` command. Where a cluster may have several nodes, it would put the machine's address for the loopback one.
+RAY_ON_LOOPBACK = """
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+ray_constants.ENABLE_RAY_CLUSTER, services.node_ip_address_from_perspective = True, lambda *_: "127.0.0.1"
+main()
+"""
 _ports = iter(random.SystemRandom().sample(range(20_000, 32_000), 12_000))
 
 

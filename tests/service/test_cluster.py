@@ -23,19 +23,12 @@ from safetensors.torch import save_file
 import ftn_platform as ftn
 
 from .pods import SECRETS
-from .processes import free_port
+from .processes import RAY_ON_LOOPBACK, free_port
 
 pytestmark = pytest.mark.service
 
 OUTAGE_SECONDS = 30
 TOKEN = "secret-of-the-cluster"
-# The `ray` command. Where a cluster may have several nodes, it would put the machine's address for the loopback one.
-RAY_ON_LOOPBACK = """
-from ray._private import ray_constants, services
-from ray.scripts.scripts import main
-ray_constants.ENABLE_RAY_CLUSTER, services.node_ip_address_from_perspective = True, lambda *_: "127.0.0.1"
-main()
-"""
 
 
 class Cluster:
@@ -78,7 +71,7 @@ class Cluster:
     def workers(self):
         def is_worker(process):
             with suppress(psutil.Error):
-                return "RayTrainWorker" in " ".join(process.cmdline())
+                return " ".join(process.cmdline()).startswith(("ray::Trial", "ray::Worker"))
 
         return [process for node in self.nodes for process in node.descendants() if is_worker(process)]
 
@@ -202,6 +195,7 @@ def test_a_sweep_ends_with_one_version_per_variant_whatever_breaks(
     last = reader.get_model_version("faults", "2").run_id  # It trained while MLflow was down.
     assert {metric.step for metric in reader.get_metric_history(last, "loss")} == set(range(1, 151))
     assert bucket.fs.find("ftn/mlflow/")
+    assert [file.path[-12:] for file in reader.list_artifacts(last, "logs")][-2:] == ["worker-0.txt", "worker-1.txt"]
 
     records = [
         json.dumps(job),

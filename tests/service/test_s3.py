@@ -2,7 +2,10 @@
 
 import os
 import shutil
+import signal
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +16,7 @@ from PIL import Image
 import ftn_platform as ftn
 from ftn_platform import storage
 from ftn_platform.metrics.weights import Weights, share_weights, shared_folder
+from ftn_platform.workflow import leases
 
 from .processes import Process
 
@@ -106,33 +110,56 @@ def test_weights_reach_a_machine_with_no_internet_through_the_bucket(bucket, tmp
     assert published.path().read_bytes() == b"weights"
 
 
-CLAIMING = """
-import logging, sys, time
+LEASING = """
+import sys, time
 from pathlib import Path
 from ftn_platform import storage
-from ftn_platform.workflow import claims
-logging.basicConfig(level="INFO")
-claims.PULSE_SECONDS = float(sys.argv[2])
-with claims.claim([storage.locate(sys.argv[1]) / job for job in "ab"]):
-    print("claimed", file=sys.stderr)
-    while not Path("release").exists():
+from ftn_platform.workflow import leases
+leases.HEARTBEAT_SECONDS = 0.3
+with leases.Leases(storage.locate(sys.argv[1])) as own:
+    print("ready", file=sys.stderr)
+    while not own.acquire("job"):
+        print("waiting", file=sys.stderr)
         time.sleep(0.1)
+    print("acquired", file=sys.stderr)
+    while own.holds("job") and not Path("release").exists():
+        time.sleep(0.1)
+    print("released" if own.holds("job") else "lost", file=sys.stderr)
 """
 
 
-def test_machines_that_share_only_a_bucket_take_turns_and_outlive_a_dead_holder(bucket):
-    def machine(name, pulse):
-        return Process([sys.executable, "-c", CLAIMING, bucket, pulse], name, os.environ | {"FTN_HOME": "."})
+def test_machines_that_share_only_a_bucket_take_turns_and_one_takes_over_from_a_stopped_owner(bucket):
+    def machine(name):
+        return Process([sys.executable, "-c", LEASING, bucket], name, os.environ | {"FTN_HOME": "."})
 
-    with machine("first", 0.2) as first:
-        first.says("claimed")
-        with machine("second", 2) as second:
-            second.says("Waiting for another sweep")
-            assert "claimed" not in second.err
-            Path("first/release").touch()
-            first.ends()
-            second.says("claimed")
-    Path("third").mkdir()
-    Path("third/release").touch()
-    with machine("third", 0.2) as third:
-        assert third.ends().err.count("Waiting for another sweep") == 1
+    with machine("first") as first:
+        first.says("acquired")
+        with machine("second") as second, machine("third") as third:
+            for other in (second, third):
+                other.says("waiting", times=50)
+            first.popen.send_signal(signal.SIGSTOP)
+            winner = second.until(lambda: next((each for each in (second, third) if "acquired" in each.err), None))
+            loser = third if winner is second else second
+            first.popen.send_signal(signal.SIGCONT)
+            assert "lost" in first.ends().err
+            loser.says("waiting", times=loser.err.count("waiting") + 50)
+            assert "lost" not in winner.err
+            Path("second" if winner is second else "third", "release").touch()
+            assert "released" in winner.ends().err
+            loser.says("acquired")
+
+
+def test_of_many_that_find_the_owner_dead_at_once_exactly_one_takes_over(bucket):
+    dead = {"workspace": "elsewhere", "pulse": "stopped"}
+    storage.write_document(bucket / "claims" / "job.json", leases.FORMAT, dead)
+    sweeps, start = [leases._BucketLeases(bucket / "claims") for _ in range(8)], threading.Barrier(8)
+
+    def take(sweep):
+        sweep._has_expired = lambda owner: owner == dead and start.wait() >= 0
+        return sweep.acquire("job")
+
+    with ThreadPoolExecutor(8) as threads:
+        assert sum(threads.map(take, sweeps)) == 1
+    for sweep in sweeps:
+        sweep.close()
+    assert not bucket.fs.find((bucket / "claims").path)

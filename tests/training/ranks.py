@@ -8,10 +8,10 @@ import ftn_platform as ftn
 from ftn_platform import storage
 from ftn_platform.config import load_pipeline, parse_overrides
 from ftn_platform.data import shard_once
+from ftn_platform.recipe import resolve
 from ftn_platform.tasks import Denoise
 from ftn_platform.training import Workers, train
 from ftn_platform.training.learner import Learner
-from ftn_platform.workflow import resolve
 
 pipeline = resolve(load_pipeline("quickstart", parse_overrides(sys.argv[1:])))
 images = shard_once(pipeline.data.train, storage.locate("cache"))

@@ -10,7 +10,7 @@ import ftn_platform as ftn
 from ftn_platform.config import load_pipeline, load_sweep
 from ftn_platform.methods import METHODS
 from ftn_platform.networks import NETWORKS
-from ftn_platform.workflow import resolve
+from ftn_platform.recipe import resolve
 
 CHECKOUT = Path(__file__).parents[2]
 SHRINK = {

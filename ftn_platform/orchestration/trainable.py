@@ -3,9 +3,11 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import chdir, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import ray
 from ray import tune
 
 from ftn_platform import storage
@@ -31,19 +33,25 @@ def trainable(pipeline: Pipeline) -> Callable[[dict[str, Any]], None]:
 def _run(pipeline: Pipeline, config: Mapping[str, Any]) -> None:
     from ftn_platform.tracking import MlflowTracker
     from ftn_platform.training import Progress, Workers
-    from ftn_platform.workflow import Event, Job, leading, make_plan, run_sweep
+    from ftn_platform.workflow.events import Event
+    from ftn_platform.workflow.plan import Job, Plan
+    from ftn_platform.workflow.scheduler import run_here, run_sweep
 
     if pipeline.resources.workers > 1:
         raise UserError("A trial of your own search is one process. Set resources.workers=1, or use `ftn sweep`.")
+    # A trial can see GPUs that Tune has given to others.
+    has_gpu, gpus = bool(ray.get_gpu_ids()), pipeline.resources.gpus_per_worker
+    if gpus and not has_gpu:
+        raise UserError("Tune gave this trial no GPU. Ask for one with tune.with_resources(trainable, {'gpu': 1}).")
 
     def watch(job: Job, event: Event) -> None:
         if job.base and isinstance(event, Progress) and "progress/score" in event.metrics:
             tune.report({"score": event.metrics["progress/score"], "step": event.step})
 
     name = " ".join(f"{key}={value:{'.3g' * isinstance(value, float)}}" for key, value in config.items())
-    plan = make_plan(Sweep(pipeline.name, {name or "trial": pipeline}))
-    with leading(Workers(pipeline.resources.gpus_per_worker)) as execute:
-        outcome = run_sweep(plan, execute, MlflowTracker(plan.name), watch)
+    plan = Plan(Sweep(pipeline.name, {name or "trial": pipeline}))
+    workers = Workers(float(has_gpu) if gpus is None else gpus, alone=True)
+    outcome = run_sweep(plan, partial(run_here, workers), MlflowTracker(plan.name), watch)
     if outcome.failures:
         raise JobError(next(iter(outcome.failures.values())))
     (model,) = outcome.models

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -11,13 +12,14 @@ import torch
 from torch import Tensor
 
 from ftn_platform import storage
-from ftn_platform.data import Entry, ImageSet, PairedSet, pair_up
+from ftn_platform.config import Pipeline
+from ftn_platform.data import Entry, ImageSet, PairedSet, Splits, first_few, pair_up
 from ftn_platform.errors import UserError
 from ftn_platform.images import decode, quantise, to_tensor
 from ftn_platform.inference import run_tiled
 from ftn_platform.metrics import METRICS
 from ftn_platform.networks import Traits
-from ftn_platform.tasks import Task
+from ftn_platform.tasks import TASKS, Task
 
 Gather = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """A `map` that may share the items among workers."""
@@ -29,7 +31,7 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Bench:
+class Evaluator:
     """Images and a task. An image's degradation depends only on its pixels, the level and the seed."""
 
     task: Task
@@ -137,3 +139,21 @@ class Bench:
     def _size(self, entry: Entry) -> tuple[int, int]:
         height, width = (min(side, self.crop or side) for side in (entry.height, entry.width))
         return height - height % self.task.enlargement, width - width % self.task.enlargement
+
+
+def evaluators(
+    pipeline: Pipeline, splits: Splits, traits: Traits, device: torch.device, gather: Gather = map
+) -> dict[str, Evaluator]:
+    """One for `validation`, and one for `test` if there are test images. The last has the extra metrics.
+
+    Their noise does not follow the pipeline's seed, so that all runs are scored on the same inputs.
+    """
+    options = pipeline.evaluation
+    on = partial(Evaluator, task=TASKS.resolve(pipeline.task), traits=traits, device=device, gather=gather)
+    few = first_few(splits.validation, options.validation_images)
+    if splits.test is None:
+        return {"validation": on(images=few, crop=options.validation_crop, extra=options.metrics)}
+    return {
+        "validation": on(images=few, crop=options.validation_crop),
+        "test": on(images=splits.test, extra=options.metrics),
+    }

@@ -1,29 +1,29 @@
-"""Trying what a sweep needs, each thing from where the sweep will use it."""
+"""`ftn check`: trying each thing that a sweep needs from the process that will use it."""
 
 import logging
 import os
 import socket
+import threading
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from tempfile import TemporaryDirectory
 
+import ray
 import torch
-from ray import train
+from ray.exceptions import RayError
 from upath import UPath
 
 from ftn_platform import storage
 from ftn_platform.config import Resources, Sweep
 from ftn_platform.errors import JobError
 from ftn_platform.metrics.weights import Weights, share_weights, used_weights
-from ftn_platform.orchestration.capacity import Allocation
-from ftn_platform.orchestration.nodes import await_room, joining
-from ftn_platform.orchestration.trial import cause, run_workers
-from ftn_platform.orchestration.worker import settle
+from ftn_platform.orchestration.cluster import connect, present_nodes
+from ftn_platform.orchestration.trial import Actor, start_workers
+from ftn_platform.recipe import resolve
 from ftn_platform.training import Workers
-from ftn_platform.workflow import resolve
+from ftn_platform.workflow.events import End, Failed, Finished, WorkerLost
 
 log = logging.getLogger(__name__)
 
@@ -65,17 +65,42 @@ def check_cluster(sweep: Sweep) -> list[Finding]:
 
 
 def _try_workers(resources: Resources, root: UPath, folder: UPath) -> list[Finding]:
-    with joining() as node_wait, TemporaryDirectory(prefix="ftn-ray-", ignore_cleanup_errors=True) as scratch:
-        allocation = await_room(resources, 1, node_wait, log.warning)
+    with connect() as cluster:
+        allocation = cluster.allocate(resources, 1)
+        group = ray.util.placement_group(allocation.bundles)
+        if not group.wait(max(cluster.wait_seconds, 1)):
+            return [Finding("workers", "driver", False, allocation.shortage(present_nodes()))]
+        actors = start_workers(group, allocation, range(allocation.workers))
         try:
-            return run_workers(partial(_on_worker, allocation, root, folder, used_weights()), allocation, scratch)
-        except train.TrainingFailedError as error:
-            return [Finding("workers", "driver", False, " ".join(cause(error).split())[:500])]
+            address = ray.get(actors[0].address.remote())
+            for rank, actor in enumerate(actors):
+                actor.join.remote(rank, len(actors), *address)
+                actor.submit.remote(partial(_on_worker, root, folder, used_weights()), allocation, root)
+            return _collect(actors)
+        except (JobError, RayError) as error:
+            return [Finding("workers", "driver", False, " ".join(str(error).split())[:500])]
 
 
-def _on_worker(allocation: Allocation, root: UPath, folder: UPath, needed: list[Weights]) -> list[Finding]:
-    workers = settle(allocation, root)
+def _collect(actors: list[Actor]) -> list[Finding]:
+    findings: list[list[Finding]] = [[] for _ in actors]
+    finished = 0
+    while finished < len(actors):
+        for own, events in zip(findings, ray.get([actor.poll.remote(1) for actor in actors]), strict=True):
+            if failure := next((event for event in events if isinstance(event, Failed | WorkerLost)), None):
+                raise JobError(failure.reason)
+            own += [event for event in events if isinstance(event, Finding)]
+            finished += Finished() in events
+    return [finding for own in findings for finding in own]
 
+
+def _on_worker(
+    root: UPath,
+    folder: UPath,
+    needed: list[Weights],
+    workers: Workers,
+    emit: Callable[[Finding], None],
+    cancelled: threading.Event,
+) -> End:
     def sharing() -> str:
         if not (folder / "driver").exists():
             raise JobError(f"{root} does not hold what the driver wrote. Set `storage` to a shared place.")
@@ -89,8 +114,9 @@ def _on_worker(allocation: Allocation, root: UPath, folder: UPath, needed: list[
         "weights": lambda: ", ".join(weights.name for weights in needed if weights.path()) or "none are needed",
     }
     place = f"worker {workers.rank} on {socket.gethostname()}"
-    own = [_try(name, place, check) for name, check in checks.items()]
-    return [finding for findings in workers.map(lambda _: own, range(workers.count)) for finding in findings]
+    for name, check in checks.items():
+        emit(_try(name, place, check))
+    return Finished()
 
 
 def _computing(workers: Workers) -> str:
@@ -101,6 +127,8 @@ def _computing(workers: Workers) -> str:
 
 
 def _summing(workers: Workers) -> str:
+    if workers.count == 1:
+        return "one worker needs none; set resources.workers=2 to try an all-reduce"
     values = torch.full((2**20,), workers.rank + 1.0, device=workers.device)
     torch.distributed.all_reduce(values)
     if not (values == sum(range(workers.count + 1))).all():

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -11,26 +12,22 @@ from ftn_platform.progress import StepBars
 from ftn_platform.reporting import reported_split
 from ftn_platform.training import Progress, Resumed
 from ftn_platform.version import code_version
-from ftn_platform.workflow import (
-    Event,
-    Execute,
-    Failed,
-    Finished,
-    Job,
-    Outcome,
-    Plan,
-    Started,
-    Tracker,
-    Untracked,
-    run_sweep,
-)
+from ftn_platform.workflow.events import Event, Failed, Finished, Started, Warned
+from ftn_platform.workflow.plan import Job, Plan
+from ftn_platform.workflow.recorder import Outcome, Tracker
+from ftn_platform.workflow.results import read_result
+from ftn_platform.workflow.scheduler import Scheduler, run_sweep
 
 log = logging.getLogger(__name__)
 
 
-def run_and_rank(plan: Plan, execute: Execute, tracker: Tracker) -> Reply:
-    promoting = {job.name for job in plan.adaptations if job.pipeline.promote}
-    if promoting and isinstance(tracker, Untracked):
+def run_and_rank(plan: Plan, execute: Callable[[Scheduler], object], untracked: bool = False) -> Reply:
+    tracker: Any = Tracker()
+    if not untracked:
+        from ftn_platform.tracking import MlflowTracker
+
+        tracker = MlflowTracker(plan.name)
+    elif any(job.pipeline.promote for job in plan.adaptations):
         raise UserError("promote=true needs the model registry. Leave out --untracked, or set promote=false.")
     with StepBars() as bars:
 
@@ -43,12 +40,14 @@ def run_and_rank(plan: Plan, execute: Execute, tracker: Tracker) -> Reply:
                 case Progress(step, metrics):
                     bars.advance(job.name, step, job.steps, metrics)
                 case Finished(reused):
-                    result = job.result()
+                    result = read_result(job)
                     score = result["validation"]["score"]
                     if reused and result["code_version"] != code_version():
                         bars.say(job.name, "was trained by another version of the code. A new seed trains it again.")
                     end = f"stopped early at step {result['stopped_at']}" if "stopped_at" in result else "done"
                     bars.say(job.name, f"{'reused' if reused else end}, validation score {score:.2f}")
+                case Warned(text):
+                    bars.say(job.name, text)
                 case Failed(reason):
                     bars.say(job.name, f"failed. {reason}")
 
@@ -56,7 +55,7 @@ def run_and_rank(plan: Plan, execute: Execute, tracker: Tracker) -> Reply:
     document, parts = asdict(outcome), _ranking(plan, outcome) if outcome.models else []
     if outcome.models and outcome.run_id:
         parts += _comparing(outcome)
-        if outcome.models[0]["variant"] in promoting:
+        if any(job.pipeline.promote for job in plan.adaptations if job.name == outcome.models[0]["variant"]):
             from ftn_platform.cli.promote import promote_winner
 
             # A refusal is the gate doing its job, so the sweep has not failed.

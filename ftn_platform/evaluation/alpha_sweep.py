@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ftn_platform.errors import JobError
-from ftn_platform.evaluation.bench import Bench, Point
+from ftn_platform.evaluation.evaluator import Evaluator, Point
 from ftn_platform.inference import Calibration, Dial
 
 # In units of the score. Smaller dips are noise, as on a dial that has barely moved.
@@ -62,8 +62,8 @@ class Report:
 class AlphaSweep:
     """Measures a dial whose weights no longer change. No point is measured twice."""
 
-    def __init__(self, dial: Dial, bench: Bench, alphas: int) -> None:
-        self._dial, self._bench = dial, bench
+    def __init__(self, dial: Dial, evaluator: Evaluator, alphas: int) -> None:
+        self._dial, self._evaluator = dial, evaluator
         self._grid = evenly_spaced(alphas)
         self._table: dict[Point, dict[str, float]] = {}
 
@@ -71,26 +71,26 @@ class AlphaSweep:
         points = list(points)
         if missing := set(points) - self._table.keys():
             networks = {alpha: self._dial.at(alpha) for alpha in {point.alpha for point in missing}}
-            self._table |= self._bench.measure(networks, missing)
+            self._table |= self._evaluator.measure(networks, missing)
         if not all(math.isfinite(self._table[point]["score"]) for point in points):
             raise JobError("The model's output is not finite. Train it with a lower learning rate.")
         return {point: self._table[point] for point in points}
 
     def calibrate(self, count: int) -> Calibration:
         """Finds the best α for each of the task's `count` stops. The ends stay at 0 and 1, and α never falls."""
-        levels = self._bench.task.stops(count)
-        if not self._bench.task.calibrated:
-            return Calibration(levels=tuple(levels), alphas=tuple(map(self._bench.task.nominal_alpha, levels)))
+        levels = self._evaluator.task.stops(count)
+        if not self._evaluator.task.calibrated:
+            return Calibration(levels=tuple(levels), alphas=tuple(map(self._evaluator.task.nominal_alpha, levels)))
         table = self.measure(Point(level, alpha) for level in levels[1:-1] for alpha in self._grid)
         peaks = [_peak([table[Point(level, alpha)]["score"] for alpha in self._grid]) for level in levels[1:-1]]
         return Calibration(levels=tuple(levels), alphas=tuple(np.maximum.accumulate([0.0, *peaks, 1.0])))
 
     def report(self, calibration: Calibration, levels: Sequence[float] | None = None) -> Report:
         """The sweep at `levels`, by default the calibrated ones. A level beyond an end gets that end's α."""
-        low, high = sorted(self._bench.task.levels)
+        low, high = sorted(self._evaluator.task.levels)
         nearest = {level: min(max(level, low), high) for level in levels or calibration.levels}
         chosen = {level: calibration.alpha_for(inside) for level, inside in nearest.items()}
-        meant = {level: self._bench.task.nominal_alpha(inside) for level, inside in nearest.items()}
+        meant = {level: self._evaluator.task.nominal_alpha(inside) for level, inside in nearest.items()}
         tried = {level: sorted({*self._grid, chosen[level], meant[level]}) for level in chosen}
         table = self.measure(Point(level, alpha) for level, alphas in tried.items() for alpha in alphas)
         reports, collapsed = [], False
@@ -102,7 +102,9 @@ class AlphaSweep:
             collapsed |= row[meant[level]]["score"] < min(row[0]["score"], row[1]["score"]) - _COLLAPSE_MARGIN
         inner = [row for row in reports if 0 < meant[row.level] < 1]
         distances = [abs(_peak([point["score"] for point in row.curve.values()]) - meant[row.level]) for row in inner]
-        return Report(reports, collapsed, fmean(distances or [0]), len(self._bench.images), self._bench.protocol())
+        return Report(
+            reports, collapsed, fmean(distances or [0]), len(self._evaluator.images), self._evaluator.protocol()
+        )
 
 
 def _peak(scores: list[float]) -> float:

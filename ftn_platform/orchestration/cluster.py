@@ -1,0 +1,144 @@
+"""Connecting to Ray, and what to ask of it for a job."""
+
+import logging
+import math
+import os
+import signal
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import ray
+from ray.exceptions import AuthenticationError
+
+from ftn_platform.config import Resources
+from ftn_platform.errors import UserError
+from ftn_platform.orchestration.ray_private import autoscaler_nodes, draining_nodes, end_monitors
+
+Nodes = Sequence[Mapping[str, float]]
+"""Each node's `CPU` and `GPU` counts."""
+
+_WAIT_SECONDS = 600
+# Decoding is all that a GPU worker needs cores for.
+_MAX_CPUS_PER_GPU_WORKER = 8
+# Ray adds about 70 characters to this folder for its sockets, whose paths can have 103.
+_MAX_TEMPORARY_PATH = 32
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Allocation:
+    workers: int
+    cpus: int
+    """Per worker, like `gpus`."""
+    gpus: float
+    threads: int | None = None
+    """Unset, `OMP_NUM_THREADS` on the worker, which Ray sets to `cpus` unless the user has set it."""
+
+    @property
+    def bundles(self) -> list[dict[str, float]]:
+        return [{"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {}) for _ in range(self.workers)]
+
+    def shortage(self, nodes: Nodes) -> str:
+        cpus, gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
+        return (
+            f"A job needs {self.workers} worker(s), each with {self.cpus} CPU and {self.gpus:g} GPU on one node, but "
+            f"the cluster has {cpus:g} CPU and {gpus:g} GPU on {len(nodes)} node(s). Lower resources.workers, "
+            "resources.gpus_per_worker or resources.cpus_per_worker, or set RAY_ADDRESS to a larger cluster."
+        )
+
+
+@dataclass(frozen=True)
+class Cluster:
+    is_local: bool
+    """Whether this command started it, on this machine."""
+    nodes: Nodes
+    """All that it can grow to, if it has an autoscaler. Otherwise, those that it had at the start."""
+    wait_seconds: float
+    """How long a job waits for nodes that are missing."""
+
+    def allocate(self, resources: Resources, jobs: int) -> Allocation:
+        """What one of `jobs` jobs asks for. As many run at once as can, and they share the spare cores."""
+        least = self._least(resources)
+        at_once = min(concurrency(least, self.nodes), jobs)
+        if self.is_local and not at_once:
+            raise UserError(least.shortage(self.nodes))
+        if resources.cpus_per_worker or not at_once or (self.is_local and os.environ.get("OMP_NUM_THREADS")):
+            return least
+        most = _MAX_CPUS_PER_GPU_WORKER if least.gpus else int(max(node.get("CPU", 0) for node in self.nodes))
+        options = (replace(least, cpus=cpus) for cpus in range(most, 0, -1))
+        share = next(option for option in options if concurrency(option, self.nodes) >= at_once)
+        # Tune reuses a process only for an equal request. Here no other program needs Ray to reserve the share.
+        return replace(least, threads=share.cpus) if self.is_local else share
+
+    def _least(self, resources: Resources) -> Allocation:
+        gpus, cpus = resources.gpus_per_worker, resources.cpus_per_worker
+        if gpus is None:  # A head with no CPUs to offer is waiting for workers, which usually have GPUs.
+            gpus = float(any(node.get("GPU") for node in self.nodes) or not any(node.get("CPU") for node in self.nodes))
+        if not cpus and self.is_local and (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+            cpus = min(int(threads), int(self.nodes[0]["CPU"]) // resources.workers)
+        return Allocation(resources.workers, cpus or 1, gpus)
+
+
+def concurrency(allocation: Allocation, nodes: Nodes) -> int:
+    """How many such jobs `nodes` run at once."""
+    workers = 0
+    for node in nodes:
+        by_gpu = node.get("GPU", 0) * math.floor(1 / allocation.gpus + 1e-9) if allocation.gpus else math.inf
+        workers += int(min(node.get("CPU", 0) // allocation.cpus, by_gpu))
+    return workers // allocation.workers
+
+
+def present_nodes() -> Nodes:
+    leaving = draining_nodes()
+    return [node["Resources"] for node in ray.nodes() if node["Alive"] and node["NodeID"] not in leaving]
+
+
+@contextmanager
+def connect() -> Iterator[Cluster]:
+    """Joins the cluster in `RAY_ADDRESS`, or starts one on this machine."""
+    address = os.environ.get("RAY_ADDRESS")
+    if address and "://" in address:
+        raise UserError(
+            f"RAY_ADDRESS={address} is for remote clients, and a sweep must run on a node of its cluster. "
+            "Set it to auto or HOST:6379 there, or start the command with `ray job submit --`."
+        )
+    wait = os.environ.get("FTN_NODE_WAIT_SECONDS") or str(_WAIT_SECONDS)
+    if not wait.isdecimal():
+        raise UserError(f"FTN_NODE_WAIT_SECONDS is '{wait}'. Set it to a whole number, such as {_WAIT_SECONDS}.")
+    log.info("Joining the Ray cluster" if address else "Starting Ray")
+    _join(address) if address else _start()
+    try:
+        yield Cluster(not address, autoscaler_nodes() or present_nodes(), int(wait))
+    finally:
+        if not address:
+            end_monitors()
+        ray.shutdown()
+
+
+def _join(address: str) -> None:
+    try:
+        ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False)
+    except AuthenticationError:
+        raise UserError("The Ray cluster refused this process. Set RAY_AUTH_TOKEN to its token.") from None
+    except ConnectionError:
+        raise UserError(f"No Ray cluster answers at RAY_ADDRESS={address}. Start it, or unset that.") from None
+
+
+def _start() -> None:
+    if len(os.fsencode(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())) > _MAX_TEMPORARY_PATH:
+        os.environ["RAY_TMPDIR"] = "/tmp"
+    # Ray's processes inherit this. A SIGTERM to all, as from Slurm, would end them before the jobs' checkpoints.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        ray.init(
+            "local",
+            logging_level=logging.CRITICAL,
+            log_to_driver=False,
+            include_dashboard=False,
+            object_store_memory=2**29,
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
