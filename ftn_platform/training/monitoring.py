@@ -1,6 +1,7 @@
 """Speed, shares of time, peak memory and the profiler trace of a training run."""
 
 import itertools
+import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -114,6 +115,8 @@ def profiling(device: torch.device, steps: int, traced: Callable[[bytes], None])
             left -= 1
             profiler.step()
 
+    if device.type != "cuda":
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Otherwise the profiler prints an error about the missing GPU.
     kinds = torch.profiler.ProfilerActivity
     with warnings.catch_warnings(action="ignore"):  # A run of a few steps has none to spare for warm-up.
         schedule = torch.profiler.schedule(wait=max(before - 1, 0), warmup=min(before, 1), active=active, repeat=1)

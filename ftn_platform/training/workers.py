@@ -97,7 +97,7 @@ class Workers:
         """
         if self.count == 1:
             return value
-        arrival = cast(dist.Work, dist.barrier(self._untimed, async_op=True))
+        arrival = dist.barrier(self._untimed, async_op=True)
         while not arrival.is_completed():
             # A machine that vanishes closes no connection. Only sending to it, as this does, finds that out.
             self.store.check(["heartbeat"])
