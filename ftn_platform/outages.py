@@ -27,7 +27,7 @@ class Outage:
 
     def __init__(self, problem: str) -> None:
         self._problem = problem
-        self._reset()
+        self._first = self._last = self._warned = -math.inf
 
     def retry(self, action: Callable[[], T], is_transient: Callable[[Exception], bool]) -> T:
         """The result of `action`, which is repeated until the deadline while it raises transient errors."""
@@ -40,7 +40,7 @@ class Outage:
             result = attempts(action)
         except RetryError:
             raise JobError(f"{self._problem}. Once that is mended, the same command goes on.") from None
-        self._reset()
+        self._last = self._warned = -math.inf
         return result
 
     def should_retry(self) -> bool:
@@ -55,9 +55,6 @@ class Outage:
             self._warned = now
             log.warning("%s. Trying again for up to %d minutes.", self._problem, math.ceil(left / 60))
         return True
-
-    def _reset(self) -> None:
-        self._first = self._last = self._warned = -math.inf
 
 
 def is_full_disk(error: Exception) -> bool:

@@ -25,7 +25,7 @@ from ftn_platform.recipe import resolve
 from ftn_platform.tasks import Denoise
 from ftn_platform.training import Workers
 from ftn_platform.workflow.plan import Plan
-from ftn_platform.workflow.recorder import Tracker
+from ftn_platform.workflow.recorder import Untracked
 from ftn_platform.workflow.scheduler import run_here, run_sweep
 
 settings.register_profile(
@@ -99,7 +99,7 @@ def sweep():
 
     def sweep(variants, tracker=None, watch=lambda job, event: None):
         plan = Plan(variants if isinstance(variants, Sweep) else Sweep("study", variants))
-        return run_sweep(plan, partial(run_here, Workers(0)), tracker or Tracker(), watch)
+        return run_sweep(plan, partial(run_here, Workers(0)), tracker or Untracked(), watch)
 
     return sweep
 

@@ -14,7 +14,7 @@ from ftn_platform.training import Progress, Resumed
 from ftn_platform.version import code_version
 from ftn_platform.workflow.events import Event, Failed, Finished, Started, Warned
 from ftn_platform.workflow.plan import Job, Plan
-from ftn_platform.workflow.recorder import Outcome, Tracker
+from ftn_platform.workflow.recorder import Outcome, Tracker, Untracked
 from ftn_platform.workflow.results import read_result
 from ftn_platform.workflow.scheduler import Scheduler, run_sweep
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def run_and_rank(plan: Plan, execute: Callable[[Scheduler], object], untracked: bool = False) -> Reply:
-    tracker: Any = Tracker()
+    tracker: Tracker = Untracked()
     if not untracked:
         from ftn_platform.tracking import MlflowTracker
 

@@ -161,7 +161,7 @@ def _adapt(job: Job, base: Job, workers: Workers, fit: Callable[..., None]) -> O
     dial.task = job.given_task
     dial.save(job.folder / "model")
     samples = analyses.samples(dial, replace(by_split["validation"], crop=_SAMPLE_SIDE, extra=()))
-    result = {"folds": dial.folds, **analyses.complexity(dial), **analyses.filter_distance(dial)}
+    result: dict[str, Any] = {"folds": dial.folds, **analyses.complexity(dial), **analyses.filter_distance(dial)}
     result |= {split: report.as_json() for split, report in reports.items()}
     return result, {SAMPLES: write_weights(job.folder / SAMPLES, samples)}
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from queue import Queue
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from upath import UPath
 
@@ -33,25 +33,33 @@ _MAX_LOG_BYTES = 1_000_000
 log = logging.getLogger(__name__)
 
 
-class Tracker:
-    """What a sweep needs of an experiment tracker. This one records nothing, and a model's address is its folder."""
+class Tracker(Protocol):
+    """What a sweep needs of an experiment tracker. These defaults record nothing."""
 
     def open(self, key: str, name: str, parent: str | None = None) -> tuple[str, bool]:
         """The id of the run with this `key`, made if need be, and whether it has finished."""
         return "", False
 
-    def describe(self, run: str, parameters: Mapping[str, str], tags: Mapping[str, str]) -> None: ...
+    def describe(self, run: str, parameters: Mapping[str, str], tags: Mapping[str, str]) -> None:
+        return
 
-    def log(self, run: str, steps: Mapping[int, Mapping[str, float]]) -> None: ...
+    def log(self, run: str, steps: Mapping[int, Mapping[str, float]]) -> None:
+        return
 
-    def attach(self, run: str, name: str, content: bytes) -> None: ...
+    def attach(self, run: str, name: str, content: bytes) -> None:
+        return
 
     def set_status(self, run: str, status: str) -> None:
         """RUNNING, FINISHED, FAILED or KILLED."""
+        return
 
     def register(self, run: str, key: str, folder: UPath, description: str, tags: Mapping[str, str]) -> str:
         """The address of the one version with this `key`, made from the saved model in `folder` if need be."""
         return str(folder)
+
+
+class Untracked(Tracker):
+    """Records nothing. A model's address is its folder."""
 
 
 @dataclass(frozen=True)

@@ -79,12 +79,12 @@ from ftn_platform.config import load_sweep, parse_overrides
 from ftn_platform.orchestration.cluster import connect
 from ftn_platform.orchestration.tuner import run_trials
 from ftn_platform.workflow.plan import Plan
-from ftn_platform.workflow.recorder import Tracker
+from ftn_platform.workflow.recorder import Untracked
 from ftn_platform.workflow.scheduler import run_sweep
 
 plan, grids = Plan(load_sweep("study.yaml", parse_overrides(sys.argv[1:]))), []
 with connect() as cluster:
-    outcome = run_sweep(plan, lambda jobs: grids.append(run_trials(cluster, jobs)), Tracker(), lambda *_: None)
+    outcome = run_sweep(plan, lambda jobs: grids.append(run_trials(cluster, jobs)), Untracked(), lambda *_: None)
     trials = {each.config["name"]: [each.config["method.groups"], each.metrics["score"]] for each in grids[0]}
 print(json.dumps([trials, {model["variant"]: model["score"] for model in outcome.models}]))
 """

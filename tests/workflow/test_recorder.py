@@ -11,7 +11,7 @@ from ftn_platform.tracking import MlflowTracker, tracking_uri
 from ftn_platform.training import Progress
 from ftn_platform.workflow.events import Finished, Started
 from ftn_platform.workflow.plan import Plan
-from ftn_platform.workflow.recorder import Tracker
+from ftn_platform.workflow.recorder import Untracked
 from ftn_platform.workflow.results import SAMPLES, is_done, read_result, write_result
 
 
@@ -61,7 +61,7 @@ def test_the_ranking_follows_the_validation_path_and_puts_collapsed_dials_last(p
 def test_only_the_final_checkpoint_is_uploaded_and_the_latest_has_its_address_recorded(pipeline, sweep):
     uploads, addresses = [], []
 
-    class Watching(Tracker):
+    class Watching(Untracked):
         def attach(self, run, name, content):
             uploads.extend([content] * name.startswith("checkpoints/"))
 
@@ -76,7 +76,7 @@ def test_only_the_final_checkpoint_is_uploaded_and_the_latest_has_its_address_re
 def test_one_key_leaves_a_profiler_trace_with_each_run(pipeline, sweep):
     traces = []
 
-    class Watching(Tracker):
+    class Watching(Untracked):
         def attach(self, run, name, content):
             traces.extend([content] * name.startswith("profile/"))
 
@@ -87,7 +87,7 @@ def test_one_key_leaves_a_profiler_trace_with_each_run(pipeline, sweep):
 def test_all_jobs_train_while_the_tracker_is_away_and_it_then_catches_up(pipeline, sweep):
     back, logged = threading.Event(), []
 
-    class Away(Tracker):
+    class Away(Untracked):
         def log(self, run, steps):
             assert back.wait(100)
             logged.extend(step for step, row in steps.items() if "loss" in row)
@@ -104,7 +104,7 @@ def test_a_refused_record_shows_at_once_and_fails_the_sweep_but_costs_no_trainin
     shown = threading.Event()
     monkeypatch.setattr("ftn_platform.workflow.recorder.log.error", lambda *arguments: shown.set())
 
-    class Refusing(Tracker):
+    class Refusing(Untracked):
         def describe(self, run, parameters, tags):
             raise PermissionError("refused")
 
