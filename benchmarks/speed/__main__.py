@@ -16,6 +16,7 @@ PARTS = {
     "apply": "applying",
     "start": "commands",
     "overhead": "commands",
+    "scaling": "commands",
     "search": "commands",
     "commands": "wide",
     "methods": "wide",

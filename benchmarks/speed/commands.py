@@ -5,11 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from statistics import median
 
+import psutil
+
 from benchmarks.speed.setting import Setting, show
 
+TINY = ("network.channels=8", "network.blocks=1", "base.steps=50", "adaptation.steps=20")
 SEARCH = {"method.groups": [1, 4, 16], "method.depth": [2, 3], "method.name": ["ftn", "ftn-full"]}
 
 
@@ -29,28 +33,39 @@ def start(setting: Setting) -> None:
 
 
 def overhead(setting: Setting) -> None:
-    """Jobs run one after another, as trials of a sweep and with neither Ray nor MLflow."""
+    """Five variants with almost no training, beside one under `ftn train`. Each run has a new workspace."""
 
-    def run(variants: int, steps: int, cores: int) -> tuple[float, float]:
-        """The seconds outside the adaptations, and inside one. With no variants it is a bare `ftn train`."""
-        sweep, home = setting.scratch / "few.yaml", setting.scratch / f"overhead-{variants}-{steps}-{cores}"
-        sweep.write_text(json.dumps({"pipeline": "quickstart", "search": {"method.depth": [*range(2, 2 + variants)]}}))
-        command = ["sweep", sweep] if variants else ["train", "quickstart", "--untracked"]
-        command += ["base.steps=10", f"adaptation.steps={steps}", "training.validations=0", "data.test=null", "--json"]
-        command.append(f"resources.cpus_per_worker={cores}")
-        seconds, reply = ftn(*command, FTN_HOME=str(home), OMP_NUM_THREADS=str(cores))
-        jobs = [model["seconds"] for model in json.loads(reply)["models"]]
-        return seconds - sum(jobs), jobs[0]
+    def seconds(*command: object) -> float:
+        with tempfile.TemporaryDirectory(dir=setting.scratch) as home:
+            return ftn(*command, FTN_HOME=home)[0]
 
-    cores = os.cpu_count()
-    bare, two, six = (run(variants, 10, cores)[0] for variants in (0, 1, 5))
+    rounds = [[seconds(command, "quickstart", *TINY) for command in ("sweep", "train")] for _ in range(3)]
+    sweep, train = map(median, zip(*rounds, strict=True))
     print(
-        f"Ray and MLflow per trial, their start included: {(two - bare) / 2:.1f} s of 2, {(six - bare) / 6:.1f} s of 6"
+        f"A sweep of five variants: {sweep:.1f} s. One under ftn train: {train:.1f} s. {sweep / train:.2f}×", flush=True
     )
-    print(f"  Each further trial: {(six - two) / 4:.1f} s", flush=True)
-    for used in (cores, cores - 1):
-        ours, theirs = (run(variants, 3000, used)[1] for variants in (1, 0))
-        show(f"A job of 3000 steps on {used} of {cores} cores under them, beside a bare one", ours, theirs, "s")
+
+
+def scaling(setting: Setting) -> None:
+    """What a job costs the driver, in sweeps of 20 and of 200 variants."""
+    for variants in (20, 200):
+        file = setting.scratch / f"scaling-{variants}.yaml"
+        rates = {"adaptation.learning_rate": {"loguniform": [1e-5, 1e-2]}}
+        file.write_text(json.dumps({"pipeline": "quickstart", "search": rates, "samples": variants}))
+        options = [*TINY, "adaptation.steps=2", "training.validations=0", "data.test=null", "evaluation.alphas=3"]
+        start, peak, cpu = time.perf_counter(), 0, 0.0
+        driver = psutil.Popen(
+            [sys.executable, "-m", "ftn_platform", "sweep", file, *options],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"FTN_HOME": str(file.with_suffix(""))},
+        )
+        while driver.poll() is None:
+            peak, cpu = max(peak, driver.memory_info().rss), sum(driver.cpu_times()[:2])
+            time.sleep(0.2)
+        assert driver.returncode == 0
+        each = f"{(time.perf_counter() - start) / variants:.2f} s, and {cpu / variants:.2f} s of the driver's CPU"
+        print(f"{variants} variants: the driver peaks at {peak / 1e9:.2f} GB. For each: {each}", flush=True)
 
 
 def search(setting: Setting) -> None:

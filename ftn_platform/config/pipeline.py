@@ -108,7 +108,7 @@ class Resources(Settings):
     workers: PositiveInt = 1
     """Processes per job in a sweep."""
     gpus_per_worker: float | None = Field(None, ge=0, le=1)
-    """0, 1, or a fraction so that jobs share a GPU. Unset, 1 if there is a GPU."""
+    """0, 1, or a fraction so that jobs share a GPU. Unset, 1 if the cluster has a GPU or can add one."""
     cpus_per_worker: PositiveInt | None = None
     """Unset, the cores are divided among the jobs that run at once."""
     retries: NonNegativeInt = 3
