@@ -10,8 +10,8 @@ from ftn_platform.networks import NETWORKS, Pretrained, Traits
 from ftn_platform.tasks import TASKS
 
 # A network that has trained for long sits in a narrow valley, which a method's full rate would leave.
-_GENTLER = 0.1
-_FINE_TUNING = 1e-4
+_PRETRAINED_RATE_FACTOR = 0.1
+_FINE_TUNING_RATE = 1e-4
 
 
 def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
@@ -25,7 +25,7 @@ def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
     data, base, adaptation = pipeline.data, pipeline.base, pipeline.adaptation
 
     # A network that was trained elsewhere says how much it enlarges, and the task and the patch follow.
-    if brought := bool(traits) or isinstance(network, Pretrained):
+    if pretrained := bool(traits) or isinstance(network, Pretrained):
         traits = traits or network.traits
         if task.input_follows_level and not task.folders and "levels" not in (pipeline.task.model_extra or {}):
             raise UserError("Set task.levels=[FIRST,SECOND], where FIRST is the level that the checkpoint serves.")
@@ -34,7 +34,7 @@ def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
         steps = base.steps if "steps" in base.model_fields_set else 0
         # A rate that no job uses must not change the jobs' keys.
         rate = base.learning_rate if steps or pipeline.specialists.steps else None
-        base = base.model_copy(update={"steps": steps, "learning_rate": rate or _FINE_TUNING})
+        base = base.model_copy(update={"steps": steps, "learning_rate": rate or _FINE_TUNING_RATE})
     elif not base.steps:
         raise UserError("base.steps is 0, so the base would stay random. Raise it, or set network.checkpoint.")
 
@@ -72,7 +72,8 @@ def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
             "base": base.model_copy(update={"learning_rate": base.learning_rate or network.learning_rate}),
             "adaptation": adaptation.model_copy(
                 update={
-                    "learning_rate": adaptation.learning_rate or method.learning_rate * (_GENTLER if brought else 1),
+                    "learning_rate": adaptation.learning_rate
+                    or method.learning_rate * (_PRETRAINED_RATE_FACTOR if pretrained else 1),
                     "schedule": adaptation.schedule or task.schedule,
                 }
             ),

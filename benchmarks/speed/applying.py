@@ -12,7 +12,7 @@ import ftn_platform as ftn
 from benchmarks.speed.setting import Setting, show
 from ftn_platform.allocator import keep_freed_memory
 from ftn_platform.images import Picture, decode, to_pixels, to_tensor
-from ftn_platform.inference import Processor, ready
+from ftn_platform.inference import Processor, to_best_device
 
 
 def apply(setting: Setting) -> None:
@@ -33,7 +33,7 @@ def _time(ours: bool, file: Path, size: tuple[int, int], repeats: int) -> tuple[
     dial = ftn.attach(ftn.build_network("adafm-net", skip=True), ftn.FTN())
     if ours:
         keep_freed_memory()
-    plain, process = dial.fold(0.5), Processor(ready(dial), 0.5)
+    plain, process = dial.fold(0.5), Processor(to_best_device(dial), 0.5)
 
     def run(pixels: np.ndarray) -> np.ndarray:
         return process(Picture(pixels)).pixels if ours else to_pixels(plain(to_tensor(pixels).contiguous()))

@@ -11,7 +11,7 @@ from benchmarks.speed.commands import ftn
 from benchmarks.speed.setting import Setting, new_network, steps_per_second
 from ftn_platform.config import load_pipeline
 from ftn_platform.images import Picture, decode
-from ftn_platform.inference import Processor, ready
+from ftn_platform.inference import Processor, to_best_device
 from ftn_platform.methods import METHODS
 from ftn_platform.recipe import resolve
 
@@ -64,7 +64,7 @@ def methods(setting: Setting) -> None:
             dial = ftn_platform.attach(new_network(pipeline), METHODS.resolve({"name": name}))
             step, cells = 1000 / steps_per_second(dial, pipeline), []
             for alpha in (0.5, Picture(photo)):
-                process = Processor(ready(dial), alpha)
+                process = Processor(to_best_device(dial), alpha)
                 pictures = [Picture(photo[:side, :side]) for side in (n // dial.traits.scale for n in (160, 512))]
                 cells.append(", ".join(f"{_milliseconds(partial(process, picture)):.0f}" for picture in pictures))
             print(f"| {task} | {name} | {step:.0f} | {' | '.join(cells)} |", flush=True)

@@ -15,7 +15,7 @@ from ftn_platform.cli.reply import Reply
 from ftn_platform.data import images_among, list_files, no_images
 from ftn_platform.errors import UserError
 from ftn_platform.images import SUFFIXES, Picture, check_file_size, decode, decode_for_output, encode
-from ftn_platform.inference import Processor, ready
+from ftn_platform.inference import Processor, to_best_device
 from ftn_platform.progress import StepBars
 from ftn_platform.storage import printable
 
@@ -24,11 +24,11 @@ log = logging.getLogger(__name__)
 
 def run(arguments: Namespace) -> Reply:
     mask = storage.locate(arguments.alpha_map) if arguments.alpha_map else None
-    routes = _routes(arguments.inputs, arguments.out)
-    _check_routes(routes, mask)
+    files = _inputs_and_outputs(arguments.inputs, arguments.out)
+    _check_no_collisions(files, mask)
     if not (arguments.force or arguments.skip_existing):
-        _check_new([target for _, target in routes])
-    dial = ready(load(arguments.model))
+        _check_new([target for _, target in files])
+    dial = to_best_device(load(arguments.model))
     auto = arguments.level == "auto"
     alpha = arguments.alpha if auto or arguments.level is None else dial.alpha_for(arguments.level)
     fixed = None if auto else Processor(dial, decode(_read(mask), printable(mask)) if mask else alpha)
@@ -45,11 +45,11 @@ def run(arguments: Namespace) -> Reply:
     finished: dict[object, str] = {}
     outputs, skipped, failures = [], [], {}
     with StepBars() as bars:
-        for done, (source, target) in enumerate(routes, 1):
+        for done, (source, target) in enumerate(files, 1):
             try:
                 # Only the disk knows whether it takes a.png and A.png for one name.
-                if twin := finished.get(_identity(target)):
-                    raise UserError(f"{target} is the same file as {twin} on this disk. Rename one of the inputs.")
+                if other := finished.get(_identity(target)):
+                    raise UserError(f"{target} is the same file as {other} on this disk. Rename one of the inputs.")
                 if arguments.skip_existing and _exists(target):
                     skipped.append(printable(target))
                 else:
@@ -60,13 +60,13 @@ def run(arguments: Namespace) -> Reply:
                     outputs.append(printable(target))
                 finished[_identity(target)] = printable(target)
             except UserError as error:
-                if len(routes) == 1:
+                if len(files) == 1:
                     raise
                 failures[printable(source)] = str(error)
                 bars.say(printable(source.name), f"failed. {error}")
-            bars.advance("images", done, len(routes))
-    single = len(outputs) == len(routes) == 1
-    where = outputs[0] if single else f"{len(outputs)} of {len(routes)} images to {printable(arguments.out)}"
+            bars.advance("images", done, len(files))
+    single = len(outputs) == len(files) == 1
+    where = outputs[0] if single else f"{len(outputs)} of {len(files)} images to {printable(arguments.out)}"
     if auto and single:
         (level,) = levels.values()
         alpha, strength = dial.alpha_for(level), f"at level {level:g}"
@@ -96,13 +96,13 @@ def _write(path: UPath, content: bytes) -> None:
         raise UserError(f"{printable(path)} cannot be written: {error.strerror}.") from None
 
 
-def _routes(inputs: list[str], destination: str) -> list[tuple[UPath, UPath]]:
+def _inputs_and_outputs(inputs: list[str], destination: str) -> list[tuple[UPath, UPath]]:
     """Each input file with its output. Folders keep their structure; among several, each keeps its name."""
     out = storage.locate(destination)
     with storage.reaching(out):
         into_folder, onto_file = destination.endswith("/") or out.is_dir(), out.is_file()
     like_a_file = not into_folder and re.fullmatch(r"\.[a-z][a-z0-9]{2,3}", out.suffix.lower())
-    routes = []
+    files = []
     for given in inputs:
         path, name = storage.locate(given), PurePosixPath(given).name
         with storage.reaching(path):
@@ -111,18 +111,18 @@ def _routes(inputs: list[str], destination: str) -> list[tuple[UPath, UPath]]:
             raise UserError(f"{given} does not exist. Give image files or folders.")
         if not is_file:
             folder = out / path.name if len(inputs) > 1 else out
-            routes += [(path / image, folder / image) for image in _images_in(given, out)]
+            files += [(path / image, folder / image) for image in _images_in(given, out)]
         elif len(inputs) == 1 and like_a_file:
             return [(path, _image_path(out))]
         else:
-            routes.append((path, _image_path(out / name)))
+            files.append((path, _image_path(out / name)))
     if onto_file:
         raise UserError(f"{out} is a file, and the output must be a folder. Choose another -o.")
     if like_a_file:
         raise UserError(
             f"These inputs need a folder, and {out.name} reads as a file. If it is a folder, end it with /."
         )
-    return list(dict.fromkeys(routes))
+    return list(dict.fromkeys(files))
 
 
 def _images_in(given: str, out: UPath) -> list[str]:
@@ -155,10 +155,10 @@ def _image_path(path: UPath) -> UPath:
     return path
 
 
-def _check_routes(routes: list[tuple[UPath, UPath]], mask: UPath | None) -> None:
-    inputs = {_identity(source) for source, _ in routes} | {mask and _identity(mask)}
+def _check_no_collisions(files: list[tuple[UPath, UPath]], mask: UPath | None) -> None:
+    inputs = {_identity(source) for source, _ in files} | {mask and _identity(mask)}
     taken: dict[UPath, UPath] = {}
-    for source, target in routes:
+    for source, target in files:
         if _identity(target) in inputs:
             raise UserError(f"Writing {target} would overwrite an input. Choose an -o outside the inputs.")
         if (other := taken.setdefault(target, source)) != source:

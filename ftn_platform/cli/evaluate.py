@@ -14,7 +14,7 @@ from ftn_platform.config import Choice, Settings, override, parse_overrides, val
 from ftn_platform.data import check_source, pair_up, shard_once
 from ftn_platform.errors import UserError
 from ftn_platform.evaluation import AlphaSweep, Evaluator, LevelReport, Point, Report
-from ftn_platform.inference import Calibration, Dial, best_device, ready
+from ftn_platform.inference import Calibration, Dial, best_device, to_best_device
 from ftn_platform.methods import DNI
 from ftn_platform.metrics import check_metrics
 from ftn_platform.networks import Pretrained
@@ -43,12 +43,14 @@ def run(arguments: Namespace) -> Reply:
     if "evaluation.levels" in overrides:
         raise UserError("Name the levels with --levels, as in --levels 20,50,80.")
     check_source(arguments.data)
-    as_it_is = _is_checkpoint(arguments.model)
-    dial = ready(Dial(Pretrained(checkpoint=arguments.model).build(), DNI()) if as_it_is else load(arguments.model))
-    if not (dial.task or as_it_is) and "task.levels" not in overrides:
+    is_checkpoint = _is_checkpoint(arguments.model)
+    dial = to_best_device(
+        Dial(Pretrained(checkpoint=arguments.model).build(), DNI()) if is_checkpoint else load(arguments.model)
+    )
+    if not (dial.task or is_checkpoint) and "task.levels" not in overrides:
         raise UserError("This model was never adapted, so it has no levels. Give them, as in task.levels=[20,80].")
     levels = arguments.levels or overrides.get("task.levels")
-    own = dial.task.model_dump(mode="json") if dial.task else {"name": _usual_task(dial.traits.scale, levels)}
+    own = dial.task.model_dump(mode="json") if dial.task else {"name": _default_task(dial.traits.scale, levels)}
     options = validate(Options, override({"task": own}, overrides))
     task = TASKS.resolve(options.task).enlarging(dial.traits.scale).prepared(dial.traits)
     check_metrics(options.evaluation.metrics)
@@ -76,8 +78,8 @@ def run(arguments: Namespace) -> Reply:
             extra=options.evaluation.metrics,
             gather=with_progress,
         )
-        if as_it_is:
-            return _plain(arguments, dial, evaluator)
+        if is_checkpoint:
+            return _evaluate_checkpoint(arguments, dial, evaluator)
         report = AlphaSweep(dial, evaluator, options.evaluation.alphas).report(calibration, arguments.levels)
 
     names = [name for name in report.levels[0].metrics if name != "score" or name == task.headline]
@@ -105,7 +107,7 @@ def _is_checkpoint(model: str) -> bool:
     return model.lower().endswith(_CHECKPOINTS) and not (model.startswith("models:") or storage.locate(model).is_dir())
 
 
-def _usual_task(scale: int, levels: object) -> str:
+def _default_task(scale: int, levels: object) -> str:
     """Denoising, as in `ftn train pretrained`. For an upscaler it is super-resolution, unless a level is above 1."""
     noisy = isinstance(levels, list | tuple) and any(isinstance(level, int | float) and level > 1 for level in levels)
     return "denoise" if scale == 1 or noisy else "super-resolution"
@@ -128,9 +130,9 @@ def _heading(evaluator: Evaluator) -> str:
     return ", ".join([f"{evaluator.task.name} on {len(evaluator.images)} images", *shown])
 
 
-def _plain(arguments: Namespace, dial: Dial, evaluator: Evaluator) -> Reply:
+def _evaluate_checkpoint(arguments: Namespace, dial: Dial, evaluator: Evaluator) -> Reply:
     """A network with no dial has only α = 0."""
-    levels = arguments.levels or evaluator.task.stops(2)[: 2 if evaluator.task.input_follows_level else 1]
+    levels = arguments.levels or evaluator.task.evaluation_levels(2)[: 2 if evaluator.task.input_follows_level else 1]
     measured = evaluator.measure({0: dial.network}, [Point(level, 0) for level in levels])
     rows = [LevelReport(point.level, 0, metrics, 0, metrics, {0: metrics}) for point, metrics in measured.items()]
     report = Report(rows, False, 0, len(evaluator.images), evaluator.protocol())

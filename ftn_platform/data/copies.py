@@ -9,9 +9,9 @@ from ftn_platform.images import Picture, decode
 
 _CELLS, _SAMPLES = 6, 16
 # How far the grey values of a copy may be from the original's, in 8-bit steps.
-_MOST_RMS, _MOST_ANYWHERE = 2, 24
+_MAX_RMS, _MAX_ANYWHERE = 2, 24
 # The standard deviation of a blank page, which allows for the grain of paper.
-_MOST_BLANK = 4
+_MAX_BLANK = 4
 
 
 def thumbnail(pixels: np.ndarray) -> str:
@@ -21,7 +21,7 @@ def thumbnail(pixels: np.ndarray) -> str:
     return values.reshape(_CELLS, _SAMPLES, _CELLS, _SAMPLES).mean((1, 3)).round().astype(np.uint8).tobytes().hex()
 
 
-def copies(ones: ImageSet, others: ImageSet) -> list[Entry]:
+def duplicates(ones: ImageSet, others: ImageSet) -> list[Entry]:
     """The entries of `others` that are in `ones` too, except for blank ones, which any two sets may share.
 
     Equal pixels are not enough to look for: JPEG decoders round differently, so a test set that was
@@ -59,7 +59,7 @@ def grey(images: ImageSet, entry: Entry) -> np.ndarray:
 
 
 def _is_blank(images: ImageSet, entry: Entry) -> bool:
-    return bool(_cells(entry).std() <= _MOST_BLANK and grey(images, entry).std() <= _MOST_BLANK)
+    return bool(_cells(entry).std() <= _MAX_BLANK and grey(images, entry).std() <= _MAX_BLANK)
 
 
 def _cells(entry: Entry) -> np.ndarray:
@@ -69,4 +69,4 @@ def _cells(entry: Entry) -> np.ndarray:
 def _alike(one: np.ndarray, other: np.ndarray) -> bool:
     """Different pictures of a plain wall are close too, so the gap must also be small beside the contrast."""
     gap = abs(one - other)
-    return bool(gap.max() <= _MOST_ANYWHERE and np.sqrt(np.square(gap).mean()) < min(_MOST_RMS, one.std() / 20))
+    return bool(gap.max() <= _MAX_ANYWHERE and np.sqrt(np.square(gap).mean()) < min(_MAX_RMS, one.std() / 20))

@@ -36,7 +36,7 @@ class _Run:
 
     members: list[int]
     named_as_parts: bool
-    judged: bool = False
+    checked: bool = False
 
 
 class Groups:
@@ -74,8 +74,8 @@ class Groups:
         add([first])
         for member in members:
             for runs in self._runs:
-                if (run := runs.get(member)) and not run.judged:
-                    run.judged = True
+                if (run := runs.get(member)) and not run.checked:
+                    run.checked = True
                     add(run.members if run.named_as_parts or self._is_continuous(run, member) else [])
             if not searched[member]:
                 near, gaps = self._near(member)

@@ -55,8 +55,10 @@ def match_names(entries: Sequence[Entry], pair: Pair, scale: int, label: str) ->
         log.info(
             "Level %g pairs %s with %s, and %d more alike.", pair.level, source.name, target.name, len(partners) - 1
         )
-    if lonely := sorted(entry.name for entry in degraded.keys() - {each for inputs, _ in matches for each in inputs}):
-        log.warning("Left out, as they have no clean image: %d, such as %s.", len(lonely), lonely[0])
+    if unmatched := sorted(
+        entry.name for entry in degraded.keys() - {each for inputs, _ in matches for each in inputs}
+    ):
+        log.warning("Left out, as they have no clean image: %d, such as %s.", len(unmatched), unmatched[0])
     return partners
 
 

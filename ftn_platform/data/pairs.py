@@ -37,10 +37,10 @@ class PairedSet(ImageSet):
         entries = tuple(entry for entry in self.entries if entry in partners)
         return replace(self, entries=entries, partners={level: partners})
 
-    def degraded(self, entry: Entry, level: float, colours: int) -> np.ndarray:
+    def degraded(self, entry: Entry, level: float, channels: int) -> np.ndarray:
         """The 8-bit pixels of the partner of `entry`."""
         ((partner, content),) = self.subset([self.partners[level][entry]])
-        return decode(content, partner.name).eight_bit(colours)
+        return decode(content, partner.name).eight_bit(channels)
 
 
 def pair_up(images: ImageSet, pairs: Sequence[Pair], scale: int, label: str) -> ImageSet:

@@ -19,24 +19,24 @@ _SLOTS = 8
 _REUSE = (0.25, 4.0)
 
 
-def check_pool(images: ImageSet, data: Data, colours: int) -> None:
+def check_pool(images: ImageSet, data: Data, channels: int) -> None:
     """Refuses a pool that can neither hold the set nor stream it."""
     largest = max(images.entries, key=lambda entry: entry.area)
-    needed = colours * min(2 * largest.area, sum(entry.area for entry in images.entries))
+    needed = channels * min(2 * largest.area, sum(entry.area for entry in images.entries))
     if isinstance(images, PairedSet):
         needed *= 2 * len(images.partners)
     if data.pool < needed:
         raise UserError(f"data.pool is too small for {largest.name}. Set it to {needed // 10**6 + 1}MB or more.")
 
 
-def fits_pool(images: ImageSet, data: Data, colours: int) -> bool:
+def fits_pool(images: ImageSet, data: Data, channels: int) -> bool:
     """Whether every phase holds all its training images at once. If so, the batches do not depend on `data.pool`."""
     if not isinstance(images, PairedSet):
-        return colours * sum(entry.area for entry in images.entries) <= data.pool
+        return channels * sum(entry.area for entry in images.entries) <= data.pool
     # An adaptation divides the pool among all levels but the base's, which may be either end.
     share = data.pool // max(len(images.partners) - 1, 1)
     areas = (sum(entry.area for entry in images.at(level).entries) for level in images.partners)
-    return 2 * colours * max(areas) <= share
+    return 2 * channels * max(areas) <= share
 
 
 class Pool:
@@ -50,29 +50,31 @@ class Pool:
     pixels are repeated if they are fewer. So both are cut and turned alike.
     """
 
-    def __init__(self, images: ImageSet, data: Data, colours: int, steps: int, seed: int, device: torch.device) -> None:
-        check_pool(images, data, colours)
+    def __init__(
+        self, images: ImageSet, data: Data, channels: int, steps: int, seed: int, device: torch.device
+    ) -> None:
+        check_pool(images, data, channels)
         self._data, self._seed, self._device = data, seed, device
         self._paired, self._grid = (True, images.scale) if isinstance(images, PairedSet) else (False, 1)
-        self._colours = colours = 2 * colours if self._paired else colours
+        self._channels = channels = 2 * channels if self._paired else channels
         areas = [entry.area for entry in images.entries]
-        capacity = data.pool // colours
+        capacity = data.pool // channels
         self._slot_area = sum(areas) if sum(areas) <= capacity else max(capacity // _SLOTS, max(areas))
-        self._chunks = _cut(images, self._slot_area)
+        self._chunks = _split_into_chunks(images, self._slot_area)
         self._slots = 1 if len(self._chunks) == 1 else capacity // self._slot_area
         self._window = max(self._slots - 1, 1)
 
         # Within the limits on reuse, the run passes through the whole set at least once.
         least, most = (reuse * self._slot_area / (data.batch * data.patch**2) for reuse in _REUSE)
         one_pass = steps / (len(self._chunks) - self._window + 1)
-        self._steps_per_turn = max(int(min(max(one_pass, least), most)), 1)
+        self._steps_per_chunk = max(int(min(max(one_pass, least), most)), 1)
 
-        size = self._slots * self._slot_area * colours
+        size = self._slots * self._slot_area * channels
         fits = device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] // 2
         self._pixels = torch.empty(size, dtype=torch.uint8, device=device if fits else "cpu")
         self._loader = ThreadPoolExecutor(1)
         self._loads: dict[int, Future[np.ndarray]] = {}
-        self._turn = -1
+        self._window_start = -1
 
     def __enter__(self) -> Self:
         return self
@@ -85,9 +87,9 @@ class Pool:
         for load in self._loads.values():
             if load.done():
                 load.result()  # Raises a background load's error now, and not when its images are due.
-        turn = step // self._steps_per_turn if self._slots > 1 else 0
-        if turn != self._turn:
-            self._advance(turn)
+        window_start = step // self._steps_per_chunk if self._slots > 1 else 0
+        if window_start != self._window_start:
+            self._advance(window_start)
         plan = _upload(torch.from_numpy(self._draw(step)), self._pixels.device)[:, None, None]
         side = torch.arange(self._data.patch, device=self._pixels.device)
         offsets = plan[..., 0:1] * side[:, None, None] + plan[..., 1:2] * side[:, None] + plan[..., 2:]
@@ -97,7 +99,7 @@ class Pool:
     def _draw(self, step: int) -> np.ndarray:
         """Per patch: its stride down, its stride across, and each channel's first byte in the pool."""
         random = np.random.default_rng([self._seed, 0, step])
-        count, patch, colours = self._data.batch, self._data.patch, self._colours
+        count, patch, channels = self._data.batch, self._data.patch, self._channels
         chosen = np.searchsorted(self._cumulative, random.integers(self._cumulative[-1], size=count), "right")
         start, height, width = self._table[chosen].T
         top, left = (self._grid * random.integers((side - patch) // self._grid + 1) for side in (height, width))
@@ -106,20 +108,20 @@ class Pool:
         flipped = random.random((count, 2)) < 0.5
         corner += (strides * flipped).sum(axis=1) * (patch - 1)
         strides = random.permuted(np.where(flipped, -strides, strides), axis=1)
-        channels = np.tile(np.arange(colours), (count, 1))
+        order = np.tile(np.arange(channels), (count, 1))
         if self._data.shuffle_colours and not self._paired:
-            channels = random.permuted(channels, axis=1)
-        return np.hstack([strides * colours, corner[:, None] * colours + channels])
+            order = random.permuted(order, axis=1)
+        return np.hstack([strides * channels, corner[:, None] * channels + order])
 
-    def _advance(self, turn: int) -> None:
-        """Draws from the chunks at positions `turn` onwards, and starts on the one after them."""
+    def _advance(self, window_start: int) -> None:
+        """Draws from the chunks at positions `window_start` onwards, and starts on the one after them."""
         self._loads = {
             position: self._loads.get(position) or self._loader.submit(self._load, position)
-            for position in range(turn, turn + self._slots)
+            for position in range(window_start, window_start + self._slots)
         }
-        self._table = np.concatenate([self._loads[turn + index].result() for index in range(self._window)])
+        self._table = np.concatenate([self._loads[window_start + index].result() for index in range(self._window)])
         self._cumulative = np.cumsum(self._table[:, 1] * self._table[:, 2])
-        self._turn = turn
+        self._window_start = window_start
 
     def _load(self, position: int) -> np.ndarray:
         """Fills a slot. Returns each image's first pixel in the pool, height and width."""
@@ -131,8 +133,8 @@ class Pool:
 
         def place(image: tuple[Entry, bytes]) -> None:
             entry, content = image
-            pixels = torch.from_numpy(_pixels(chunk, entry, content, self._colours).reshape(-1))
-            self._pixels.narrow(0, places[entry] * self._colours, entry.area * self._colours).copy_(pixels)
+            pixels = torch.from_numpy(_pixels(chunk, entry, content, self._channels).reshape(-1))
+            self._pixels.narrow(0, places[entry] * self._channels, entry.area * self._channels).copy_(pixels)
 
         with ThreadPoolExecutor(torch.get_num_threads()) as decoders:
             for images in chunk.by_shard():
@@ -151,7 +153,7 @@ def _pixels(images: ImageSet, entry: Entry, content: bytes, channels: int) -> np
     return np.dstack([clean, degraded[np.ix_(rows, columns)]])
 
 
-def _cut(images: ImageSet, area: int) -> list[ImageSet]:
+def _split_into_chunks(images: ImageSet, area: int) -> list[ImageSet]:
     """Runs of neighbouring images with at most `area` pixels each."""
     chunks: list[list[Entry]] = []
     room = 0

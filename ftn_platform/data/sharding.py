@@ -63,13 +63,13 @@ def write_shards(location: str, folder: UPath, shard_bytes: int = SHARD_BYTES) -
     source = open_source(location)
     if not (holds_shards(folder) and read_manifest(folder).source == source.stamp):
         with storage.reaching(folder):
-            _claim(folder)
+            _mark_unfinished(folder)
         _write(source, folder, shard_bytes)
         (folder / _UNFINISHED).unlink()
     return open_shards(folder)
 
 
-def _claim(folder: UPath) -> None:
+def _mark_unfinished(folder: UPath) -> None:
     """Makes sure that `folder` holds nothing but what an interrupted run of ours left."""
     if (folder / _UNFINISHED).exists() and not (folder / MANIFEST).exists():
         for leftover in [file for file in folder.iterdir() if is_shard_name(file.name)]:

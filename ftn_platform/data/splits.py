@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from upath import UPath
 
 from ftn_platform.config import Data, Pair
-from ftn_platform.data.copies import copies
+from ftn_platform.data.copies import duplicates
 from ftn_platform.data.groups import Groups
 from ftn_platform.data.pairs import PairedSet, pair_up
 from ftn_platform.data.sharding import shard_once
@@ -17,7 +17,7 @@ from ftn_platform.errors import UserError
 
 MAX_HELD_OUT_GROUPS = 16
 # The share of the images that may be held out, unless even the smallest group is larger.
-_MOST_HELD_OUT = 0.25
+_MAX_HELD_OUT = 0.25
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def prepare_splits(data: Data, cache: UPath, pairs: Sequence[Pair] = (), scale: 
     }
     train = sets["train"] = _large_enough(sets["train"], data.patch)
     for (first, ones), (second, others) in itertools.combinations(sets.items(), 2):
-        if shared := sorted(entry.name for entry in copies(ones, others)):
+        if shared := sorted(entry.name for entry in duplicates(ones, others)):
             raise UserError(
                 f"data.{first} and data.{second} share {_count(shared)}. "
                 "Scores on images already seen mean nothing, so remove them from one of the two."
@@ -95,7 +95,7 @@ def _held_out_digests(images: ImageSet, groups: Groups) -> set[str]:
         if (group := groups.of(digest)) in taken or group in too_large:
             continue
         size = len(group & digests)
-        if count + size > max(_MOST_HELD_OUT * len(digests), 1):
+        if count + size > max(_MAX_HELD_OUT * len(digests), 1):
             too_large[group] = size
             continue
         taken.add(group)

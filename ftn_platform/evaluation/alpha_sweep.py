@@ -78,7 +78,7 @@ class AlphaSweep:
 
     def calibrate(self, count: int) -> Calibration:
         """Finds the best α for each of the task's `count` stops. The ends stay at 0 and 1, and α never falls."""
-        levels = self._evaluator.task.stops(count)
+        levels = self._evaluator.task.evaluation_levels(count)
         if not self._evaluator.task.calibrated:
             return Calibration(levels=tuple(levels), alphas=tuple(map(self._evaluator.task.nominal_alpha, levels)))
         table = self.measure(Point(level, alpha) for level in levels[1:-1] for alpha in self._grid)
@@ -89,19 +89,19 @@ class AlphaSweep:
         """The sweep at `levels`, by default the calibrated ones. A level beyond an end gets that end's α."""
         low, high = sorted(self._evaluator.task.levels)
         nearest = {level: min(max(level, low), high) for level in levels or calibration.levels}
-        chosen = {level: calibration.alpha_for(inside) for level, inside in nearest.items()}
-        meant = {level: self._evaluator.task.nominal_alpha(inside) for level, inside in nearest.items()}
-        tried = {level: sorted({*self._grid, chosen[level], meant[level]}) for level in chosen}
+        calibrated = {level: calibration.alpha_for(inside) for level, inside in nearest.items()}
+        nominal = {level: self._evaluator.task.nominal_alpha(inside) for level, inside in nearest.items()}
+        tried = {level: sorted({*self._grid, calibrated[level], nominal[level]}) for level in calibrated}
         table = self.measure(Point(level, alpha) for level, alphas in tried.items() for alpha in alphas)
         reports, collapsed = [], False
-        for level, alpha in chosen.items():
+        for level, alpha in calibrated.items():
             row = {option: table[Point(level, option)] for option in tried[level]}
             best = max(row, key=lambda option: row[option]["score"])
             curve = {option: row[option] for option in self._grid}
             reports.append(LevelReport(level, alpha, row[alpha], best, row[best], curve))
-            collapsed |= row[meant[level]]["score"] < min(row[0]["score"], row[1]["score"]) - _COLLAPSE_MARGIN
-        inner = [row for row in reports if 0 < meant[row.level] < 1]
-        distances = [abs(_peak([point["score"] for point in row.curve.values()]) - meant[row.level]) for row in inner]
+            collapsed |= row[nominal[level]]["score"] < min(row[0]["score"], row[1]["score"]) - _COLLAPSE_MARGIN
+        inner = [row for row in reports if 0 < nominal[row.level] < 1]
+        distances = [abs(_peak([point["score"] for point in row.curve.values()]) - nominal[row.level]) for row in inner]
         return Report(
             reports, collapsed, fmean(distances or [0]), len(self._evaluator.images), self._evaluator.protocol()
         )

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from ftn_platform.evaluation.alpha_sweep import evenly_spaced
 from ftn_platform.evaluation.evaluator import Evaluator
 from ftn_platform.inference import Dial
-from ftn_platform.inference.feeding import feed
+from ftn_platform.inference.feeding import run_padded
 from ftn_platform.methods.filters import FILTER_LAYERS
 
 SIDE = 256
@@ -48,12 +48,12 @@ def filter_distance(dial: Dial) -> dict[str, float]:
     """
     if not dial.folds:
         return {}
-    near, far = (
+    base, adapted = (
         [layer.weight.flatten(1) for layer in network.modules() if isinstance(layer, FILTER_LAYERS)]
         for network in (dial.network, dial.fold(1))
     )
-    errors = torch.cat([(one - other).abs().flatten() for one, other in zip(near, far, strict=True)])
-    cosines = torch.cat([torch.cosine_similarity(one, other, dim=1) for one, other in zip(near, far, strict=True)])
+    errors = torch.cat([(one - other).abs().flatten() for one, other in zip(base, adapted, strict=True)])
+    cosines = torch.cat([torch.cosine_similarity(one, other, dim=1) for one, other in zip(base, adapted, strict=True)])
     return {"filter_mae": errors.mean().item(), "filter_cosine": cosines.mean().item()}
 
 
@@ -67,7 +67,7 @@ def samples(dial: Dial, evaluator: Evaluator) -> dict[str, Tensor]:
     entry, content = next(iter(evaluator.images))
     clean, task = evaluator.clean(entry, content), evaluator.task
     levels = (
-        [level for level in task.stops(3) if evaluator.has(entry, level)]
+        [level for level in task.evaluation_levels(3) if evaluator.has(entry, level)]
         if task.input_follows_level
         else task.levels[:1]
     )
@@ -78,6 +78,6 @@ def samples(dial: Dial, evaluator: Evaluator) -> dict[str, Tensor]:
         ramp = torch.linspace(0, 1, degraded.shape[3]).expand(1, 1, *degraded.shape[2:]).to(degraded)
         images[f"input/{index}"] = degraded[0]
         images[f"outputs/{index}"] = torch.cat([evaluator.output(network, degraded) for network in networks])
-        images[f"ramp/{index}"] = feed(dial, dial.traits, degraded, ramp)[0]
+        images[f"ramp/{index}"] = run_padded(dial, dial.traits, degraded, ramp)[0]
     pixels = {name: image.clamp(0, 1).mul(255).round().byte() for name, image in images.items()}
     return pixels | {"levels": torch.tensor(levels)}

@@ -78,7 +78,7 @@ class Evaluator:
         runs = {point: point if task.input_follows_level else Point(0, point.alpha) for point in points}
         distinct = sorted(set(runs.values()))
         metrics = {name: METRICS[name].load(self.device) for name in self._metrics}
-        judge = task.judge(self.device)
+        custom_metrics = task.custom_metrics(self.device)
         inner = (..., *[slice(task.border, -task.border or None)] * 2)
 
         def measure_image(image: tuple[Entry, bytes]) -> dict[Point, dict[str, float]]:
@@ -88,11 +88,11 @@ class Evaluator:
                 if not self.has(image[0], level):
                     continue
                 degraded = self.degraded(clean, image[0], level)
-                own_figures = judge(clean, degraded)
+                measure_custom = custom_metrics(clean, degraded)
                 for run in at_level:
                     output = self.output(networks[run.alpha], degraded)
                     named = {name: metric(output[inner], reference).item() for name, metric in metrics.items()}
-                    results[run] = named | own_figures(output)
+                    results[run] = named | measure_custom(output)
             return results
 
         images, means = list(self.gather(measure_image, self.images)), {}

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ftn_platform.errors import JobError
 from ftn_platform.inference import Dial
-from ftn_platform.networks import noise
+from ftn_platform.networks import probe_input
 
 # A quarter of an 8-bit step.
 _TOLERANCE = 1e-3
@@ -20,7 +20,7 @@ def difference(dial: Dial, exported: Callable[[Tensor, float], Tensor], alphas: 
     """The largest difference between the outputs of the two. Raises if it could be seen."""
     worst, unit = 0.0, dial.traits.padding
     for height, width in _SIZES:
-        x = noise(dial, 1, dial.traits.colours, height + -height % unit, width + -width % unit)
+        x = probe_input(dial, 1, dial.traits.colours, height + -height % unit, width + -width % unit)
         for alpha in alphas:
             try:
                 expected = dial(x.clone(), alpha)

@@ -8,7 +8,7 @@ import torch
 from ftn_platform.errors import UserError
 from ftn_platform.exporting.check import difference
 from ftn_platform.inference import Dial
-from ftn_platform.networks import architecture_of, clone, noise, read_state
+from ftn_platform.networks import architecture_of, clone, probe_input, read_state
 
 
 @torch.no_grad()
@@ -17,7 +17,7 @@ def as_checkpoint(dial: Dial, alpha: float, suffix: str) -> tuple[bytes, float]:
     if not dial.folds:
         raise UserError(f"{dial.method.label} adds layers, so the base's architecture cannot hold it. Export .onnx.")
     folded = dial.fold(alpha)
-    folded(noise(dial, 1, dial.traits.colours, 64, 64))  # Brings weights that are derived at run time up to date.
+    folded(probe_input(dial, 1, dial.traits.colours, 64, 64))  # Brings weights that are derived at run time up to date.
     state = {name: tensor.contiguous().clone() for name, tensor in folded.state_dict().items()}
     if suffix == ".safetensors":
         content = safetensors.torch.save(state)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ftn_platform.errors import JobError
 from ftn_platform.exporting.check import difference, first_line
 from ftn_platform.inference import Dial
-from ftn_platform.networks import clone, noise
+from ftn_platform.networks import clone, probe_input
 
 
 class AtAlpha(nn.Module):
@@ -22,21 +22,25 @@ class AtAlpha(nn.Module):
     def __init__(self, dial: Dial, alpha: float | None) -> None:
         super().__init__()
         self.alpha = alpha
-        self.model = dial.fold(alpha) if alpha is not None and dial.folds and not dial.trainees else clone(dial)
+        self.model = (
+            dial.fold(alpha) if alpha is not None and dial.folds and not dial.train_mode_modules else clone(dial)
+        )
 
     def forward(self, image: Tensor, alpha: Tensor | None = None) -> Tensor:
         if not isinstance(self.model, Dial):
             return self.model(image.clone())
-        # Weights that a network derives behind torch's back would be frozen into the graph; `learn` shows them.
-        return self.model.learn(image.clone(), image.new_full((), self.alpha or 0) if alpha is None else alpha)
+        # In evaluation mode some networks use cached weights, which the graph would hold as constants.
+        return self.model.training_forward(
+            image.clone(), image.new_full((), self.alpha or 0) if alpha is None else alpha
+        )
 
 
 def as_onnx(dial: Dial, alpha: float | None) -> tuple[bytes, float]:
     """The file's content, and how far ONNX Runtime's outputs are from the model's."""
-    _ = dial.trainees  # Found now, and not while tracing.
+    _ = dial.train_mode_modules  # Found now, and not while tracing.
     # Where a network pads only if it must, an awkward size makes the graph hold the padding.
     inputs = {
-        "image": noise(dial, 1, dial.traits.colours, *(side + -side % dial.traits.padding for side in (131, 197)))
+        "image": probe_input(dial, 1, dial.traits.colours, *(side + -side % dial.traits.padding for side in (131, 197)))
     }
     if alpha is None:
         inputs["alpha"] = torch.tensor(0.5)

@@ -21,7 +21,7 @@ MAX_PIXELS = 150_000_000
 MAX_FILE_BYTES = 2_000_000_000
 MAX_OUTPUT_BYTES = 4_000_000_000  # Of pixels. TIFF and BMP files end at 2³² bytes.
 
-_COLOURS = {"b-w": 1, "grey16": 1, "srgb": 3, "rgb16": 3}
+_CHANNELS = {"b-w": 1, "grey16": 1, "srgb": 3, "rgb16": 3}
 _MM_PER_INCH = 25.4
 
 pyvips.cache_set_max(0)  # Each image is read once, so cached operations would only hold memory.
@@ -54,8 +54,8 @@ def decode_for_output(content: bytes, name: str, suffix: str, scale: int, keep_m
 def encode(picture: Picture, suffix: str) -> bytes:
     """The content of a file with this `suffix`. JPEG is lossy, and only PNG and TIFF keep 16 bits."""
     kind, pixels = BY_SUFFIX[suffix.lower()], picture.pixels
-    height, width, colours = pixels.shape
-    _check_output_size(width, height, (colours + (picture.opacity is not None)) * pixels.itemsize, suffix)
+    height, width, channels = pixels.shape
+    _check_output_size(width, height, (channels + (picture.opacity is not None)) * pixels.itemsize, suffix)
     if kind is JPEG:
         _check_opaque(picture)
     elif picture.opacity is not None:
@@ -113,8 +113,8 @@ def _reading(content: bytes, name: str) -> Iterator[tuple[Format, pyvips.Image]]
         image = _open_bmp(content, name) if kind is BMP else _open(content, kind, name)
         if image.interpretation == "cmyk":
             image = _cmyk_to_rgb(image)
-        colours = _COLOURS.get(image.interpretation, 0)
-        if image.format not in ("uchar", "ushort") or not colours or image.bands > colours + 1:
+        channels = _CHANNELS.get(image.interpretation, 0)
+        if image.format not in ("uchar", "ushort") or not channels or image.bands > channels + 1:
             raise UserError(
                 f"{name} has {image.bands} channel(s) of {image.format} in the {image.interpretation} colour space. "
                 "Save it as 8 or 16-bit RGB."
@@ -127,10 +127,10 @@ def _reading(content: bytes, name: str) -> Iterator[tuple[Format, pyvips.Image]]
 
 
 def _picture(image: pyvips.Image) -> Picture:
-    colours = _COLOURS[image.interpretation]
+    channels = _CHANNELS[image.interpretation]
     pixels = image.numpy().reshape(image.height, image.width, image.bands)
-    opacity = pixels[..., colours:] if image.bands > colours else None
-    return Picture(pixels[..., :colours], opacity, _profile(image), _dpi(image))
+    opacity = pixels[..., channels:] if image.bands > channels else None
+    return Picture(pixels[..., :channels], opacity, _profile(image), _dpi(image))
 
 
 def _open(content: bytes, kind: Format, name: str) -> pyvips.Image:

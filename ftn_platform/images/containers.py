@@ -41,7 +41,7 @@ _SEGMENT_BYTES = 65_533
 _PART_BYTES = 65_000  # Of a block that spans segments, which leaves room for their headers.
 _PNG_XMP, _PNG_RAW = b"XML:com.adobe.xmp", b"Raw profile type "
 _PNG_HEADER_END = 33
-_MOST_PARTS = 10**6
+_MAX_PARTS = 10**6
 
 
 def read_metadata(content: bytes, kind: Format, name: str) -> Metadata:
@@ -112,7 +112,7 @@ def _jpeg_segments(metadata: Metadata) -> list[bytes]:
 def _read_png(content: bytes) -> Metadata:
     found: dict[bytes, bytes] = {}
     place, seen = 8, set()
-    for _ in range(_MOST_PARTS):
+    for _ in range(_MAX_PARTS):
         if place + 12 > len(content):
             break
         size, kind = struct.unpack_from(">I4s", content, place)
@@ -164,7 +164,7 @@ def _webp_chunks(content: bytes) -> Iterator[tuple[bytes, memoryview]]:
 
 
 def _read_webp(content: bytes) -> Metadata:
-    chunks = dict(itertools.islice(_webp_chunks(content), _MOST_PARTS))
+    chunks = dict(itertools.islice(_webp_chunks(content), _MAX_PARTS))
     return Metadata(bytes(chunks.get(b"EXIF", b"")).removeprefix(_EXIF), bytes(chunks.get(b"XMP ", b"")))
 
 

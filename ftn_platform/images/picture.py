@@ -32,12 +32,12 @@ class Picture:
         """Whether all channels are equal. A few rows settle it for nearly every colour photo."""
         return all((rows[..., 1:] == rows[..., :1]).all() for rows in (self.pixels[::64], self.pixels))
 
-    def eight_bit(self, colours: int) -> np.ndarray:
+    def eight_bit(self, channels: int) -> np.ndarray:
         """The pixels as uint8 with 1 or 3 channels."""
         pixels = to_eight_bits(self.pixels)
-        if pixels.shape[2] > colours:
+        if pixels.shape[2] > channels:
             return np.rint(pixels @ _LUMA).astype(np.uint8)[..., None]
-        return pixels if pixels.shape[2] == colours else pixels.repeat(colours, axis=2)
+        return pixels if pixels.shape[2] == channels else pixels.repeat(channels, axis=2)
 
 
 def to_eight_bits(pixels: np.ndarray) -> np.ndarray:

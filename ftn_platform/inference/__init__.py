@@ -2,7 +2,7 @@
 
 from ftn_platform.inference.calibration import Calibration
 from ftn_platform.inference.dial import Dial, attach, check_alpha, load_folder
-from ftn_platform.inference.pictures import Processor, best_device, ready
+from ftn_platform.inference.pictures import Processor, best_device, to_best_device
 from ftn_platform.inference.saved import read_weights, write_weights
 from ftn_platform.inference.tiling import run_tiled
 
@@ -15,7 +15,7 @@ __all__ = [
     "check_alpha",
     "load_folder",
     "read_weights",
-    "ready",
     "run_tiled",
+    "to_best_device",
     "write_weights",
 ]

@@ -17,22 +17,22 @@ from ftn_platform.errors import UserError
 from ftn_platform.images import Picture
 from ftn_platform.inference.calibration import Calibration
 from ftn_platform.inference.saved import read_model, write_model
-from ftn_platform.methods import METHODS, Method, WeightAdapter, survey, training_mode
+from ftn_platform.methods import METHODS, Method, WeightAdapter, check_gradient_flow, training_mode
 from ftn_platform.networks import (
     NETWORKS,
     Network,
     Traits,
     architecture_of,
     clone,
-    input_colours,
+    input_channels,
     is_built_in,
-    keeping_rng,
+    preserve_rng,
     traits,
 )
 from ftn_platform.tasks import TASKS, Task
 
 # An adapter changes the network for the length of a call, which another thread must not see.
-_IN_USE = threading.RLock()
+_ADAPTER_LOCK = threading.RLock()
 
 
 class Dial(nn.Module):
@@ -44,26 +44,26 @@ class Dial(nn.Module):
             raise UserError("This is a dial already. Give its base, model.network, or model.fold(alpha) for one α.")
         self.network = clone(network).requires_grad_(False).eval()
         self.method = method
-        with keeping_rng(network):
+        with preserve_rng(network):
             self.adapter = method.adapter(self.network).to(next(self.network.parameters()))
         self.task: Task | None = None
         self.calibration: Calibration | None = None
 
     @cached_property
     def traits(self) -> Traits:
-        with _IN_USE:
+        with _ADAPTER_LOCK:
             base = traits(self.network)
-        return replace(base, reach=base.reach and self.method.reach(base.reach, base.multiple))
+        return replace(base, reach=base.reach and self.method.receptive_radius(base.reach, base.multiple))
 
     @cached_property
-    def trainees(self) -> list[nn.Module]:
+    def train_mode_modules(self) -> list[nn.Module]:
         """The modules that pass gradients only in training mode. Refuses a network that cannot be adapted."""
         if is_built_in(self.network):
             return []
-        with _IN_USE:
+        with _ADAPTER_LOCK:
             network = self.network
-            colours = network.traits.colours if isinstance(network, Network) else input_colours(network)
-            return list(map(network.get_submodule, survey(network, self.method, colours)))
+            channels = network.traits.colours if isinstance(network, Network) else input_channels(network)
+            return list(map(network.get_submodule, check_gradient_flow(network, self.method, channels)))
 
     @property
     def folds(self) -> bool:
@@ -89,25 +89,25 @@ class Dial(nn.Module):
             raise UserError(f"An α-map for this input has shape {expected}, not {tuple(alpha.shape)}.")
         for extreme in alpha.detach().aminmax():
             check_alpha(extreme.item())
-        with _IN_USE:
-            if not (torch.is_grad_enabled() and self.trainees):
+        with _ADAPTER_LOCK:
+            if not (torch.is_grad_enabled() and self.train_mode_modules):
                 return self.adapter(self.network, x, alpha)
             # Training mode rounds differently, so it gives only the gradients.
             with torch.no_grad():
                 exact = self.adapter(self.network, x.clone(), alpha)
-            learning = self.learn(x, alpha)
-            return exact + (learning - learning.detach())
+            differentiable = self.training_forward(x, alpha)
+            return exact + (differentiable - differentiable.detach())
 
-    def learn(self, x: Tensor, alpha: Tensor) -> Tensor:
+    def training_forward(self, x: Tensor, alpha: Tensor) -> Tensor:
         """`forward` for the training step, with no check that would wait for the device."""
-        with training_mode(self.trainees):
+        with training_mode(self.train_mode_modules):
             return self.adapter(self.network, x, alpha)
 
     def fold(self, alpha: float) -> nn.Module:
         """A plain network of the base's own class that behaves as this dial does at `alpha`."""
         if not isinstance(self.adapter, WeightAdapter):
             raise UserError(f"{self.method.label} adds layers, so it does not fold. Call model(x, alpha=…) instead.")
-        with _IN_USE:
+        with _ADAPTER_LOCK:
             return self.adapter.fold(self.network, check_alpha(alpha))
 
     def at(self, alpha: float) -> Callable[[Tensor], Tensor]:
@@ -136,7 +136,7 @@ class Dial(nn.Module):
             "calibration": self.calibration,
         }
         description = {name: part and part.model_dump(mode="json") for name, part in parts.items()}
-        with _IN_USE:
+        with _ADAPTER_LOCK:
             write_model(storage.locate(folder), description, self.state_dict())
 
 
@@ -156,7 +156,7 @@ def attach(network: nn.Module, method: Method) -> Dial:
             f"A dial calls its network with the images alone, which this one refuses: {error}. "
             "Wrap it in a module that supplies the rest."
         ) from None
-    _ = dial.trainees
+    _ = dial.train_mode_modules
     return dial
 
 

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from ftn_platform.networks import Traits
 
 
-def feed(network: Callable[..., Tensor], traits: Traits, x: Tensor, *maps: Tensor) -> Tensor:
+def run_padded(network: Callable[..., Tensor], traits: Traits, x: Tensor, *maps: Tensor) -> Tensor:
     """`network(x, *maps)` in full single precision, on a copy of `x`, which some networks overwrite."""
     height, width = x.shape[-2:]
     x = x.clone(memory_format=traits.layout)

@@ -8,7 +8,7 @@ from torch.nn.functional import interpolate
 from ftn_platform.errors import UserError
 from ftn_platform.images import Picture, fill_invisible, to_pixels, to_tensor, with_pixels
 from ftn_platform.inference.dial import Dial
-from ftn_platform.inference.feeding import feed
+from ftn_platform.inference.feeding import run_padded
 from ftn_platform.inference.tiling import TILE, tiles
 from ftn_platform.tasks import Style
 
@@ -17,7 +17,7 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def ready(dial: Dial) -> Dial:
+def to_best_device(dial: Dial) -> Dial:
     """`dial` on the best device, in its fastest memory layout."""
     return dial.to(best_device(), memory_format=dial.traits.layout)  # type: ignore[call-overload]
 
@@ -38,7 +38,7 @@ class Processor:
         # Grey that is stored as RGB runs as one channel, so that it gains no tint. A style is meant to add colour.
         grey = visible.is_grey() and not isinstance(self._dial.task, Style)
         pixels = visible.pixels[..., :1] if grey else visible.pixels
-        height, width, colours = pixels.shape
+        height, width, channels = pixels.shape
         maps = [
             interpolate(alpha, (height, width), mode="bilinear", antialias=True).clamp_(0, 1) for alpha in self._maps
         ]
@@ -46,9 +46,9 @@ class Processor:
         def run(rows: slice, columns: slice) -> Tensor:
             x = to_tensor(pixels[rows, columns]).to(self._device)
             # A colour network sees grey as three equal channels; a grey one sees each channel alone.
-            x = x.transpose(0, 1) if colours > traits.colours else x.expand(-1, traits.colours, -1, -1)
-            y = feed(self._network, traits, x, *(alpha[..., rows, columns] for alpha in maps))
-            return y.transpose(0, 1) if colours > traits.colours else y if colours == 3 else y.mean(1, True)
+            x = x.transpose(0, 1) if channels > traits.colours else x.expand(-1, traits.colours, -1, -1)
+            y = run_padded(self._network, traits, x, *(alpha[..., rows, columns] for alpha in maps))
+            return y.transpose(0, 1) if channels > traits.colours else y if channels == 3 else y.mean(1, True)
 
         output = np.empty((height * traits.scale, width * traits.scale, picture.pixels.shape[2]), pixels.dtype)
         for rows, columns, piece in tiles(run, height, width, traits, self._tile):

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import instance_norm
 
 from ftn_platform.inference.spans import Span
-from ftn_platform.methods import same_calls_for_any_map
+from ftn_platform.methods import fixed_call_order
 from ftn_platform.networks import Moments, ReplacedStatistics
 
 Run = Callable[[slice, slice], Tensor]
@@ -90,7 +90,7 @@ def with_whole_image_statistics(run: Run, rows: Sequence[Span], columns: Sequenc
 def _run_with(run: Run, rows: slice, columns: slice, provide: Callable[[int, Tensor, Any], Moments | None]) -> Tensor:
     """`run(rows, columns)`, where `provide` gives each layer's statistics. Layers are numbered as they are called."""
     calls = itertools.count()
-    with same_calls_for_any_map(), ReplacedStatistics(lambda *call: provide(next(calls), *call)):
+    with fixed_call_order(), ReplacedStatistics(lambda *call: provide(next(calls), *call)):
         return run(rows, columns)
 
 

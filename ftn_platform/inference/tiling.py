@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from ftn_platform.inference.feeding import feed
+from ftn_platform.inference.feeding import run_padded
 from ftn_platform.inference.spans import Span, spans
 from ftn_platform.inference.statistics import Run, with_whole_image_statistics
 from ftn_platform.networks import Traits
@@ -13,7 +13,7 @@ from ftn_platform.networks import Traits
 TILE = 512
 
 # An image fits whole if its largest activation has at most this many values per pixel of a tile: 600 MB by default.
-_WHOLE = 576
+_MAX_UNTILED_VALUES = 576
 
 
 def tiles(run: Run, height: int, width: int, traits: Traits, tile: int = TILE) -> Iterator[tuple[slice, slice, Tensor]]:
@@ -22,7 +22,7 @@ def tiles(run: Run, height: int, width: int, traits: Traits, tile: int = TILE) -
     It may be called several times for the same part. Each output pixel is in exactly one piece.
     """
     # Tiles cost a network that pools several passes, and only approximate one that is not local.
-    if (traits.pools or not traits.local) and height * width * traits.activations <= _WHOLE * tile**2:
+    if (traits.pools or not traits.local) and height * width * traits.activations <= _MAX_UNTILED_VALUES * tile**2:
         tile = max(height, width) * traits.scale
     rows, columns = spans(height, traits, tile), spans(width, traits, tile)
     if traits.pools and len(rows) * len(columns) > 1:
@@ -59,7 +59,7 @@ def run_tiled(network: Callable[[Tensor], Tensor], x: Tensor, traits: Traits, ti
     output = x.new_empty(count, channels, height * traits.scale, width * traits.scale)
 
     def run(rows: slice, columns: slice) -> Tensor:
-        return feed(network, traits, x[..., rows, columns])
+        return run_padded(network, traits, x[..., rows, columns])
 
     for rows, columns, piece in tiles(run, height, width, traits, tile):
         output[..., rows, columns] = piece

@@ -6,9 +6,9 @@ from ftn_platform.methods.cfsnet import CFSNet
 from ftn_platform.methods.dni import DNI
 from ftn_platform.methods.dynamic_net import DynamicNet
 from ftn_platform.methods.ftn import FTN, FullFTN
-from ftn_platform.methods.maps import same_calls_for_any_map
+from ftn_platform.methods.maps import fixed_call_order
 from ftn_platform.methods.method import Adapter, Method
-from ftn_platform.methods.survey import survey, training_mode
+from ftn_platform.methods.survey import check_gradient_flow, training_mode
 from ftn_platform.methods.weights import WeightAdapter
 
 METHODS = Registry[Method]("method", Method, FTN, FullFTN, DNI, AdaFM, CFSNet, DynamicNet)
@@ -24,7 +24,7 @@ __all__ = [
     "FullFTN",
     "Method",
     "WeightAdapter",
-    "same_calls_for_any_map",
-    "survey",
+    "check_gradient_flow",
+    "fixed_call_order",
     "training_mode",
 ]

@@ -27,7 +27,7 @@ class AdaFM(Method):
     def learning_rate(self) -> float:
         return 2e-2 / self.kernel
 
-    def reach(self, base: int, stride: int) -> int:
+    def receptive_radius(self, base: int, stride: int) -> int:
         return base * (1 + self.kernel // 2)
 
     def adapter(self, network: nn.Module) -> Adapter:

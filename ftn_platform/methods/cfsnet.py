@@ -24,11 +24,11 @@ class CFSNet(Method):
     def adapter(self, network: nn.Module) -> Adapter:
         blocks = chosen_layers(network, self.layers, "stages")
         return FeatureAdapter(
-            network, {name: Twin(block, output_channels(name, block)) for name, block in blocks.items()}
+            network, {name: ParallelBlock(block, output_channels(name, block)) for name, block in blocks.items()}
         )
 
 
-class Twin(Branch):
+class ParallelBlock(Branch):
     """It starts as a copy of its block, so that a new dial changes nothing.
 
     The published coefficients come from α through linear layers with no bias and no activation, which
@@ -41,12 +41,12 @@ class Twin(Branch):
         self.coefficient = nn.Parameter(torch.ones(channels, 1, 1))
         self._result: Any = None
 
-    def train(self, mode: bool = True) -> "Twin":
+    def train(self, mode: bool = True) -> "ParallelBlock":
         """Normalisation statistics stay frozen, as in the base."""
         return super().train(False)
 
-    def follow(self, layer: nn.Module) -> None:
-        super().follow(layer)
+    def register_hooks(self, layer: nn.Module) -> None:
+        super().register_hooks(layer)
         layer.register_forward_pre_hook(self._before)
 
     def _before(self, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:

@@ -17,7 +17,7 @@ class DynamicNet(Method):
     def learning_rate(self) -> float:
         return 1e-3
 
-    def reach(self, base: int, stride: int) -> int:
+    def receptive_radius(self, base: int, stride: int) -> int:
         return base + 3 * stride * len(self.layers or range(3))
 
     def adapter(self, network: nn.Module) -> Adapter:

@@ -8,8 +8,8 @@ from typing import Any, cast
 from torch import Tensor, nn
 
 from ftn_platform.errors import UserError
-from ftn_platform.methods.maps import Unfit, check_fit, mix_outputs
-from ftn_platform.methods.method import Adapter, Reached, fit_map, matching
+from ftn_platform.methods.maps import LayoutMismatch, check_layout, mix_outputs
+from ftn_platform.methods.method import Adapter, GradientFlow, matching, resize_map
 
 CONVOLUTIONS = (nn.Conv2d, nn.ConvTranspose2d)
 
@@ -24,15 +24,15 @@ class Branch(nn.Module, ABC):
     def forward(self, output: Tensor) -> Tensor:
         """The change at α = 1, given the layer's output. It starts at zero."""
 
-    def follow(self, layer: nn.Module) -> None:
+    def register_hooks(self, layer: nn.Module) -> None:
         layer.register_forward_hook(self._after)
 
     def _after(self, layer: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> Tensor:
         if self.alpha is None:
             return output
         if self.alpha.ndim:
-            check_fit(output, self.alpha)
-        return output.addcmul(fit_map(self.alpha, output), self(output))
+            check_layout(output, self.alpha)
+        return output.addcmul(resize_map(self.alpha, output), self(output))
 
 
 class FeatureAdapter(Adapter):
@@ -42,23 +42,25 @@ class FeatureAdapter(Adapter):
         self.layers = list(branches)
         self.branches = nn.ModuleList(branches.values())
         for name, branch in branches.items():
-            branch.follow(network.get_submodule(name))
+            branch.register_hooks(network.get_submodule(name))
 
     def forward(self, network: nn.Module, x: Tensor, alpha: Tensor) -> Tensor:
         self._set(alpha.expand(len(x), -1, -1, -1) if alpha.ndim else alpha)
         try:
             return network(x.clone() if alpha.ndim else x)
-        except Unfit:
+        except LayoutMismatch:
             return mix_outputs(partial(self, network), x, alpha)
         finally:
             self._set(None)
 
-    def reached(self, network: nn.Module, x: Tensor) -> Reached:
+    def gradient_flow(self, network: nn.Module, x: Tensor) -> GradientFlow:
         self.zero_grad()
         if (output := self(network, x.clone(), x.new_ones(()))).requires_grad:
             output.sum().backward()
         pairs = zip(self.layers, self.branches, strict=True)
-        return Reached([name for name, branch in pairs if all(weight.grad is None for weight in branch.parameters())])
+        return GradientFlow(
+            [name for name, branch in pairs if all(weight.grad is None for weight in branch.parameters())]
+        )
 
     def _set(self, alpha: Tensor | None) -> None:
         for branch in self.branches:

@@ -13,10 +13,10 @@ from ftn_platform.errors import UserError, unknown
 
 
 @dataclass(frozen=True)
-class Reached:
+class GradientFlow:
     """What one backward pass shows about an adapter's layers."""
 
-    missed: list[str] = field(default_factory=list)
+    without_gradient: list[str] = field(default_factory=list)
     """Those that got no gradient."""
     blocked: list[str] = field(default_factory=list)
     """Those of them whose weights the network overwrote, or used all the same."""
@@ -30,7 +30,7 @@ class Adapter(nn.Module, ABC):
     """The names of the modules that it adapts."""
 
     @abstractmethod
-    def reached(self, network: nn.Module, x: Tensor) -> Reached: ...
+    def gradient_flow(self, network: nn.Module, x: Tensor) -> GradientFlow: ...
 
     @abstractmethod
     def forward(self, network: nn.Module, x: Tensor, alpha: Tensor) -> Tensor:
@@ -64,7 +64,7 @@ class Method(Named):
             raise UserError(f"{self.name} needs {least} layer(s) of a kind that it can adapt, and has {len(found)}.")
         return found
 
-    def reach(self, base: int, stride: int) -> int:
+    def receptive_radius(self, base: int, stride: int) -> int:
         """How far an input can affect the output, on a network with this reach and total stride."""
         return base
 
@@ -83,7 +83,7 @@ def matching(network: nn.Module, patterns: Sequence[str]) -> dict[str, nn.Module
     return found
 
 
-def fit_map(alpha: Tensor, features: Tensor) -> Tensor:
+def resize_map(alpha: Tensor, features: Tensor) -> Tensor:
     """`alpha` at the resolution and in the type of `features`. A number stays a number."""
     if alpha.ndim and features.shape[2:] == (1, 1):
         alpha = alpha.mean((2, 3), keepdim=True)  # In one call, so that tiles share it like the pooling before it.

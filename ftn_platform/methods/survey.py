@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from ftn_platform.errors import UserError
-from ftn_platform.methods.method import Adapter, Method, Reached
-from ftn_platform.networks import clone, keeping_rng, noise
+from ftn_platform.methods.method import Adapter, GradientFlow, Method
+from ftn_platform.networks import clone, preserve_rng, probe_input
 
 _SIDE = 32
 
@@ -34,28 +34,28 @@ def training_mode(modules: Iterable[nn.Module]) -> Iterator[None]:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def survey(original: nn.Module, method: Method, colours: int) -> list[str]:
+def check_gradient_flow(original: nn.Module, method: Method, channels: int) -> list[str]:
     """The names of the modules that must be in training mode for the adapter to learn. `original` is frozen."""
-    with keeping_rng(original):
+    with preserve_rng(original):
         torch.default_generator.manual_seed(0)  # torch.manual_seed would also reseed every GPU.
-        return _survey(clone(original), method, colours)
+        return _check(clone(original), method, channels)
 
 
-def _survey(network: nn.Module, method: Method, colours: int) -> list[str]:
+def _check(network: nn.Module, method: Method, channels: int) -> list[str]:
     with torch.no_grad():
         adapter = method.adapter(network).to(next(network.parameters()))
         for parameter in adapter.parameters():
             parameter.add_(torch.randn(parameter.shape).to(parameter), alpha=0.01)
-        x = noise(network, 1, colours, _SIDE, _SIDE)
+        x = probe_input(network, 1, channels, _SIDE, _SIDE)
         if (expected := _output(adapter, network, x)) is None:
-            x = noise(network, 1, colours, 2 * _SIDE, 2 * _SIDE)
+            x = probe_input(network, 1, channels, 2 * _SIDE, 2 * _SIDE)
         if (expected := _output(adapter, network, x)) is None:
             log.warning("The network does not take a %d×%d image, so its layers were not checked.", *x.shape[2:])
             return []
 
     names: list[str] = []
-    plain = best = _reached(adapter, network, x)
-    if plain.missed:
+    plain = best = _gradient_flow(adapter, network, x)
+    if plain.without_gradient:
         # torch's own layers stay as they are: training mode would bring dropout and batch statistics.
         custom = {
             name: module
@@ -65,22 +65,26 @@ def _survey(network: nn.Module, method: Method, colours: int) -> list[str]:
             and next(module.parameters(), None) is not None
         }
         with training_mode(custom.values()):
-            other, output = _reached(adapter, network, x), _output(adapter, network, x)
+            other, output = _gradient_flow(adapter, network, x), _output(adapter, network, x)
         same = output is not None and (output - expected).abs().max() <= 1e-3 * expected.abs().max()
-        if same and len(other.missed) < len(plain.missed):
+        if same and len(other.without_gradient) < len(plain.without_gradient):
             best, names = other, list(custom)
 
     if best.failure:
         raise UserError(f"Gradients cannot pass through this network, so it cannot be adapted: {best.failure}")
     if best.blocked:
         raise UserError(
-            f"The network overwrites or detaches the weights of {_some(best.blocked)} at run time, so training "
+            f"The network overwrites or detaches the weights of {_list_names(best.blocked)} at run time, so training "
             "cannot move them. Choose other layers with layers=[…]."
         )
-    if len(best.missed) == len(adapter.layers):
-        raise UserError(f"The network never runs {_some(best.missed)}. Choose other layers with layers=[…].")
-    if unused := [name for name in best.missed if name in plain.missed and name not in plain.blocked]:
-        log.warning("The network did not run %s on a test image, so that may stay unadapted.", _some(unused))
+    if len(best.without_gradient) == len(adapter.layers):
+        raise UserError(
+            f"The network never runs {_list_names(best.without_gradient)}. Choose other layers with layers=[…]."
+        )
+    if unused := [
+        name for name in best.without_gradient if name in plain.without_gradient and name not in plain.blocked
+    ]:
+        log.warning("The network did not run %s on a test image, so that may stay unadapted.", _list_names(unused))
     return names
 
 
@@ -93,12 +97,12 @@ def _output(adapter: Adapter, network: nn.Module, x: Tensor) -> Tensor | None:
     return output if isinstance(output, Tensor) else None
 
 
-def _reached(adapter: Adapter, network: nn.Module, x: Tensor) -> Reached:
+def _gradient_flow(adapter: Adapter, network: nn.Module, x: Tensor) -> GradientFlow:
     try:
-        return adapter.reached(network, x)
+        return adapter.gradient_flow(network, x)
     except Exception as error:
-        return Reached(missed=list(adapter.layers), failure=str(error).partition(":")[0])
+        return GradientFlow(without_gradient=list(adapter.layers), failure=str(error).partition(":")[0])
 
 
-def _some(names: list[str]) -> str:
+def _list_names(names: list[str]) -> str:
     return ", ".join(f"'{name}'" for name in names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

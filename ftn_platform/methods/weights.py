@@ -10,7 +10,7 @@ from torch.func import functional_call
 
 from ftn_platform.errors import UserError
 from ftn_platform.methods.maps import mix_layers, mix_outputs
-from ftn_platform.methods.method import Adapter, Reached
+from ftn_platform.methods.method import Adapter, GradientFlow
 from ftn_platform.networks import clone
 
 Transition = Callable[[torch.Size], nn.Module]
@@ -68,18 +68,22 @@ class WeightAdapter(Adapter):
         mixed = mix_layers(network, self.layers, self.weights(network, 1.0), x, alpha)
         return mix_outputs(partial(self, network), x, alpha) if mixed is None else mixed
 
-    def reached(self, network: nn.Module, x: Tensor) -> Reached:
+    def gradient_flow(self, network: nn.Module, x: Tensor) -> GradientFlow:
         given = {name: weight.detach() for name, weight in self.weights(network, 1.0).items()}
         leaves = {name: weight.clone().requires_grad_() for name, weight in given.items()}
         output = functional_call(network, dict(leaves), (x.clone(),))
         if output.requires_grad:
             output.sum().backward()
         overwritten = {name for name in given if not torch.equal(leaves[name], given[name])}
-        idle = {name for name, leaf in leaves.items() if leaf.grad is None}
+        no_gradient = {name for name, leaf in leaves.items() if leaf.grad is None}
         with torch.no_grad():
-            moved = {name: weight + (name in idle) for name, weight in given.items()}
-            used = bool(idle) and not torch.allclose(functional_call(network, moved, (x.clone(),)), output, atol=1e-4)
-        return Reached(_owners(idle | overwritten), _owners(overwritten | idle if used else overwritten))
+            moved = {name: weight + (name in no_gradient) for name, weight in given.items()}
+            used = bool(no_gradient) and not torch.allclose(
+                functional_call(network, moved, (x.clone(),)), output, atol=1e-4
+            )
+        return GradientFlow(
+            _owners(no_gradient | overwritten), _owners(overwritten | no_gradient if used else overwritten)
+        )
 
     @torch.no_grad()
     def fold(self, network: nn.Module, alpha: float) -> nn.Module:

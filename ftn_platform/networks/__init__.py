@@ -9,7 +9,15 @@ from ftn_platform.networks.esrgan import ESRGAN
 from ftn_platform.networks.network import Architecture, Network, Traits
 from ftn_platform.networks.pooling import Moments, ReplacedStatistics
 from ftn_platform.networks.pretrained import Pretrained, read_state
-from ftn_platform.networks.probe import architecture_of, clone, input_colours, is_built_in, keeping_rng, noise, traits
+from ftn_platform.networks.probe import (
+    architecture_of,
+    clone,
+    input_channels,
+    is_built_in,
+    preserve_rng,
+    probe_input,
+    traits,
+)
 from ftn_platform.networks.transform_net import TransformNet
 
 NETWORKS = Registry[Architecture](
@@ -33,10 +41,10 @@ __all__ = [
     "architecture_of",
     "build_network",
     "clone",
-    "input_colours",
+    "input_channels",
     "is_built_in",
-    "keeping_rng",
-    "noise",
+    "preserve_rng",
+    "probe_input",
     "read_state",
     "traits",
 ]

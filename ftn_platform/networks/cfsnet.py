@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 from torch import Tensor, nn
 
-from ftn_platform.networks.layers import ResidualBlock, add_input, convolution, damp
+from ftn_platform.networks.layers import ResidualBlock, add_input, convolution, init_near_identity
 from ftn_platform.networks.network import Architecture, Network, Traits
 
 
@@ -44,7 +44,7 @@ class CFSNetwork(Network):
         width, doublings = options.channels, options.scale.bit_length() - 1
         self.skip = options.skip
         self.head = convolution(options.colours, width)
-        self.blocks = damp(nn.Sequential(*(ResidualBlock(width) for _ in range(options.blocks))))
+        self.blocks = init_near_identity(nn.Sequential(*(ResidualBlock(width) for _ in range(options.blocks))))
         self.enlarge = nn.Sequential(
             *(layer for _ in range(doublings) for layer in (convolution(width, 4 * width), nn.PixelShuffle(2)))
         )

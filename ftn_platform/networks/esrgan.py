@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 from torch import Tensor
 
-from ftn_platform.networks.layers import damp
-from ftn_platform.networks.network import MAX_REACH, Architecture, Network, Traits
+from ftn_platform.networks.layers import init_near_identity
+from ftn_platform.networks.network import MAX_RECEPTIVE_RADIUS, Architecture, Network, Traits
 
 
 class ESRGAN(Architecture):
@@ -23,7 +23,7 @@ class ESRGAN(Architecture):
     @property
     def traits(self) -> Traits:
         # In theory 23 blocks reach 350 pixels, but each block passes on a fifth of a fifth of what it adds.
-        return Traits(colours=self.colours, scale=self.scale, reach=min(15 * self.blocks + 4, MAX_REACH))
+        return Traits(colours=self.colours, scale=self.scale, reach=min(15 * self.blocks + 4, MAX_RECEPTIVE_RADIUS))
 
     @property
     def learning_rate(self) -> float:
@@ -50,7 +50,7 @@ class ESRGANetwork(Network):
         self.stages = [f"model.1.sub.{index}" for index in range(options.blocks)]
         self.tuning_points = ["model.0", self.stages[(options.blocks - 1) // 2], "model.1"]
         for stage in self.stages:
-            damp(self.get_submodule(stage))
+            init_near_identity(self.get_submodule(stage))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.model(x)

@@ -21,7 +21,7 @@ class ResidualBlock(nn.Module):
 
 
 @torch.no_grad()
-def damp(module: nn.Module) -> nn.Module:
+def init_near_identity(module: nn.Module) -> nn.Module:
     """Shrinks the initial weights of residual blocks, so that a deep stack of them starts near the identity."""
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ftn_platform.config import Named
 
-MAX_REACH = 80
+MAX_RECEPTIVE_RADIUS = 80
 """The most that tiles overlap. Deep convolutional networks reach further in theory, but too faintly to show."""
 
 

@@ -19,7 +19,7 @@ from upath import UPath
 from ftn_platform import storage
 from ftn_platform.errors import UserError
 from ftn_platform.networks.network import Architecture, Network, Traits
-from ftn_platform.networks.probe import fastest_layout, noise, with_tiling
+from ftn_platform.networks.probe import fastest_layout, probe_input, with_tiling
 
 if TYPE_CHECKING:
     from spandrel import ImageModelDescriptor
@@ -80,10 +80,10 @@ class Pretrained(Architecture):
             ) from None
         if not isinstance(descriptor, spandrel.ImageModelDescriptor):
             raise UserError(f"{self.checkpoint} is an inpainting network, and no task here gives it a mask.")
-        colours = descriptor.input_channels, descriptor.output_channels
-        if colours not in ((1, 1), (3, 3)) and not _is_ffdnet(descriptor):
+        channels = descriptor.input_channels, descriptor.output_channels
+        if channels not in ((1, 1), (3, 3)) and not _is_ffdnet(descriptor):
             raise UserError(
-                f"{self.checkpoint} turns {colours[0]} channel(s) into {colours[1]}. "
+                f"{self.checkpoint} turns {channels[0]} channel(s) into {channels[1]}. "
                 "Give a network from grey to grey, or from RGB to RGB."
             )
         return PretrainedNetwork(self, descriptor, _original_keys(state, descriptor))
@@ -111,7 +111,7 @@ class PretrainedNetwork(Network):
         self.model = descriptor.model.requires_grad_(True)
         self.keys = {f"model.{own}": keys.get(own, own) for own in self.model.state_dict()}
         self._ffdnet = _is_ffdnet(descriptor)
-        self._colours, self._scale = descriptor.input_channels // (4 if self._ffdnet else 1), descriptor.scale
+        self._channels, self._scale = descriptor.input_channels // (4 if self._ffdnet else 1), descriptor.scale
         self._sizes = descriptor.size_requirements
         # The one private name of spandrel's that is used. It holds each architecture's calling convention, such as
         # DRUNet's noise map, and the public call around it turns gradients off and clips the output.
@@ -122,7 +122,7 @@ class PretrainedNetwork(Network):
         self._one_by_one = False
         try:
             with torch.no_grad():
-                self(noise(self, 2, self._colours, 16, 16))
+                self(probe_input(self, 2, self._channels, 16, 16))
         except RuntimeError:  # spandrel promises only single images, and a few networks take no more.
             self._one_by_one = True
 
@@ -130,8 +130,8 @@ class PretrainedNetwork(Network):
     def traits(self) -> Traits:
         window = getattr(self.model, "window_size", 1)  # SwinIR's is 7 for JPEG, which its size needs leave out.
         multiple = math.lcm(self._sizes.multiple_of, _ALIGNMENT, window if isinstance(window, int) else 1)
-        layout = fastest_layout(self, self._colours)
-        return with_tiling(self, Traits(colours=self._colours, scale=self._scale, multiple=multiple, layout=layout))
+        layout = fastest_layout(self, self._channels)
+        return with_tiling(self, Traits(colours=self._channels, scale=self._scale, multiple=multiple, layout=layout))
 
     def forward(self, x: Tensor) -> Tensor:
         height, width = x.shape[-2:]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ftn_platform.errors import UserError
-from ftn_platform.networks.network import MAX_REACH, Architecture, Network, Traits
+from ftn_platform.networks.network import MAX_RECEPTIVE_RADIUS, Architecture, Network, Traits
 from ftn_platform.networks.pooling import Moments, ReplacedStatistics
 
 _SIDE = 64
@@ -44,43 +44,45 @@ def clone(network: M) -> M:
     return copy.deepcopy(network, derived)
 
 
-def keeping_rng(network: nn.Module) -> AbstractContextManager[None]:
+def preserve_rng(network: nn.Module) -> AbstractContextManager[None]:
     """Restores, on leaving, the random generators of the CPU and of the GPUs that `network` is on."""
     return torch.random.fork_rng({weight.device for weight in network.parameters() if weight.is_cuda})
 
 
-def noise(network: nn.Module, *shape: int) -> Tensor:
+def probe_input(network: nn.Module, *shape: int) -> Tensor:
     """An input for `network` that is the same each time."""
     return torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(next(network.parameters()))
 
 
-def input_colours(network: nn.Module) -> int:
+def input_channels(network: nn.Module) -> int:
     first = next((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), None)
     guesses = (1, 3) if first is not None and first.in_channels == 1 else (3, 1)
-    return next((colours for colours in guesses if isinstance(_outcome(network, colours), tuple)), guesses[0])
+    return next((channels for channels in guesses if isinstance(_output_shape(network, channels), tuple)), guesses[0])
 
 
 def traits(network: nn.Module) -> Traits:
     if isinstance(network, Network) and architecture_of(network):
         return network.traits
-    colours = input_colours(network)
-    outcome = _outcome(network, colours)
-    scales = [scale for scale in range(1, 17) if outcome == (2, colours, scale * _SIDE, scale * _SIDE)]
+    channels = input_channels(network)
+    shape = _output_shape(network, channels)
+    scales = [scale for scale in range(1, 17) if shape == (2, channels, scale * _SIDE, scale * _SIDE)]
     if not scales:
         raise UserError(
             f"A network must turn a batch of images into images of the same or a whole multiple of their size. "
-            f"For the shape {(2, colours, _SIDE, _SIDE)}, this one gives {outcome}."
+            f"For the shape {(2, channels, _SIDE, _SIDE)}, this one gives {shape}."
         )
     fits = (
         step
         for step in (1, 2, 4, 8, 16, 32)
-        if _outcome(network, colours, _SIDE + step) == (2, colours, *[scales[0] * (_SIDE + step)] * 2)
+        if _output_shape(network, channels, _SIDE + step) == (2, channels, *[scales[0] * (_SIDE + step)] * 2)
     )
-    return Traits(colours=colours, scale=scales[0], padding=next(fits, _SIDE), layout=fastest_layout(network, colours))
+    return Traits(
+        colours=channels, scale=scales[0], padding=next(fits, _SIDE), layout=fastest_layout(network, channels)
+    )
 
 
-def fastest_layout(network: nn.Module, colours: int) -> torch.memory_format:
-    works = isinstance(_outcome(network, colours, _SIDE, torch.channels_last), tuple)
+def fastest_layout(network: nn.Module, channels: int) -> torch.memory_format:
+    works = isinstance(_output_shape(network, channels, _SIDE, torch.channels_last), tuple)
     return torch.channels_last if works else torch.contiguous_format
 
 
@@ -93,7 +95,7 @@ def with_tiling(network: nn.Module, known: Traits) -> Traits:
     """
     unit, scale = known.multiple, known.scale
     probe = clone(network).to(memory_format=torch.contiguous_format)
-    x = noise(network, 1, known.colours, 16, unit + math.ceil((MAX_REACH + 16) / unit) * unit)
+    x = probe_input(network, 1, known.colours, 16, unit + math.ceil((MAX_RECEPTIVE_RADIUS + 16) / unit) * unit)
     statistics: list[Moments] = []
 
     def with_statistics_of_x(strip: Tensor) -> Tensor:
@@ -110,23 +112,23 @@ def with_tiling(network: nn.Module, known: Traits) -> Traits:
         statistics.append(Moments.of(features))
         return statistics[-1]
 
-    with keeping_rng(network):
+    with preserve_rng(network):
         with ReplacedStatistics(record):
             output = probe(x)[..., unit * scale :]
         changed = with_statistics_of_x(torch.cat([1 - x[..., :unit], x[..., unit:]], dim=3))[..., unit * scale :]
         furthest = int((output != changed).any(dim=(0, 1, 2)).cumsum(0).argmax()) // scale + 1
-        reach = furthest * 5 // 4 + 2  # With a margin, since the faintest effects are lost in rounding.
-        local = reach <= MAX_REACH
+        radius = furthest * 5 // 4 + 2  # With a margin, since the faintest effects are lost in rounding.
+        local = radius <= MAX_RECEPTIVE_RADIUS
         if local:  # Unless its grid of windows or samples depends on the size of the image.
-            error = (with_statistics_of_x(x[..., unit:]) - output)[..., reach * scale :]
+            error = (with_statistics_of_x(x[..., unit:]) - output)[..., radius * scale :]
             local = bool(error.abs().max() <= 1e-4 * output.abs().max())
         if local and not statistics:
-            return replace(known, reach=reach)
-        square = noise(network, 1, known.colours, _SIDE, _SIDE)
+            return replace(known, reach=radius)
+        square = probe_input(network, 1, known.colours, _SIDE, _SIDE)
         with _LargestTensor() as largest:
             probe(square)
-    reach = reach if local else MAX_REACH
-    return replace(known, reach=reach, pools=bool(statistics), local=local, activations=largest.values // _SIDE**2)
+    radius = radius if local else MAX_RECEPTIVE_RADIUS
+    return replace(known, reach=radius, pools=bool(statistics), local=local, activations=largest.values // _SIDE**2)
 
 
 class _LargestTensor(TorchFunctionMode):
@@ -142,13 +144,13 @@ class _LargestTensor(TorchFunctionMode):
 
 
 @torch.no_grad()
-def _outcome(
-    network: nn.Module, colours: int, side: int = _SIDE, layout: torch.memory_format = torch.contiguous_format
+def _output_shape(
+    network: nn.Module, channels: int, side: int = _SIDE, layout: torch.memory_format = torch.contiguous_format
 ) -> tuple[int, ...] | str:
     """The shape of the output for two square images, or the error."""
     try:
         probe = clone(network).to(memory_format=layout)
-        with keeping_rng(probe):
-            return tuple(probe(noise(probe, 2, colours, side, side).to(memory_format=layout)).shape)
+        with preserve_rng(probe):
+            return tuple(probe(probe_input(probe, 2, channels, side, side).to(memory_format=layout)).shape)
     except Exception as error:  # A network can object in any way.
         return repr(error)

@@ -8,11 +8,11 @@ import torch
 
 from ftn_platform import storage
 from ftn_platform.data import ImageSet, open_shards, pair_up, shard_once
-from ftn_platform.data.copies import copies
+from ftn_platform.data.copies import duplicates
 from ftn_platform.data.splits import first_few
 from ftn_platform.errors import JobError, UserError
 from ftn_platform.evaluation import AlphaSweep, Evaluator, Point, Report, evenly_spaced
-from ftn_platform.inference import Dial, best_device, load_folder, ready, run_tiled
+from ftn_platform.inference import Dial, best_device, load_folder, run_tiled, to_best_device
 from ftn_platform.scratch import scratch_folder
 from ftn_platform.tasks import Task
 from ftn_platform.tracking import Version, download_model
@@ -109,7 +109,7 @@ def _finite_sweep(dial: Dial, images: ImageSet, crop: int) -> tuple[AlphaSweep, 
         return None
     if not all(weights.isfinite().all() for weights in dial.parameters()):
         return None
-    ready(dial)
+    to_best_device(dial)
     evaluator = Evaluator(dial.task.prepared(dial.traits), images, dial.traits, best_device(), crop=crop)
     far = dial.task.levels[1]
     if not (first := next((image for image in evaluator.images if evaluator.has(image[0], far)), None)):
@@ -172,7 +172,7 @@ def _unseen_images(location: str, task: Task | None, versions: list[Version]) ->
 
 def _overlap(images: ImageSet, shards: str | None, held_out: tuple[str, ...] | None = None) -> bool:
     seen = _open_recorded(shards) if shards else None
-    return bool(seen and {entry.digest for entry in copies(images, seen)} - set(held_out or ()))
+    return bool(seen and {entry.digest for entry in duplicates(images, seen)} - set(held_out or ()))
 
 
 def _paired(images: ImageSet, task: Task | None, label: str) -> ImageSet:

@@ -18,19 +18,19 @@ def paper_tables(results: Sequence[Result], headline: str) -> dict[str, Table]:
     """By title."""
     split = reported_split(results)
     levels = [f"{row['level']:g}" for row in results[0][split]["levels"]]
-    yardsticks = {
+    specialist_rows = {
         tuple(f"{row[headline]:.2f}" for row in specialists): result["variant"]
         for result in reversed(results)
         if (specialists := result.get("specialists", {}).get(split))
     }
 
-    def per_level(figure: str) -> Table:
+    def per_level(metric: str) -> Table:
         rows = [
-            [result["variant"], result["schedule"], *(f"{row[figure]:.2f}" for row in result[split]["levels"])]
+            [result["variant"], result["schedule"], *(f"{row[metric]:.2f}" for row in result[split]["levels"])]
             for result in results
         ]
-        for figures, variant in yardsticks.items():
-            rows.append(["specialists" if len(yardsticks) == 1 else f"specialists of {variant}", "", *figures])
+        for values, variant in specialist_rows.items():
+            rows.append(["specialists" if len(specialist_rows) == 1 else f"specialists of {variant}", "", *values])
         return ["variant", "schedule", *levels], rows
 
     paths = (
@@ -67,7 +67,7 @@ def paper_tables(results: Sequence[Result], headline: str) -> dict[str, Table]:
 
 
 def _markdown(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [headings, ["---"] * len(headings), *([_text(name), *figures] for name, *figures in rows)]
+    lines = [headings, ["---"] * len(headings), *([_text(name), *values] for name, *values in rows)]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 

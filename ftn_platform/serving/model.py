@@ -10,7 +10,7 @@ import numpy as np
 
 from ftn_platform import storage
 from ftn_platform.images import Picture
-from ftn_platform.inference import Dial, Processor, load_folder, ready
+from ftn_platform.inference import Dial, Processor, load_folder, to_best_device
 from ftn_platform.inference.saved import DESCRIPTION
 
 _KEPT_FOLDS = 4
@@ -23,7 +23,7 @@ class Model:
     """One loaded version. Requests do not change it, since each α gets a processor of its own."""
 
     def __init__(self, dial: Dial, name: str, version: str) -> None:
-        self.dial = ready(dial)
+        self.dial = to_best_device(dial)
         self.name, self.version = name, version
         self._at = lru_cache(_KEPT_FOLDS)(partial(Processor, self.dial))
 

@@ -5,7 +5,7 @@ from torch.func import functional_call
 from torch.nn.functional import avg_pool2d, softplus
 
 
-class Adversary(nn.Module):
+class Discriminator(nn.Module):
     """Judges the fine detail of overlapping patches.
 
     With no normalisation, no image's verdict depends on its batch. It pools where others stride, because
@@ -25,9 +25,11 @@ class Adversary(nn.Module):
         """The network's loss and the discriminator's. Each has gradients for its own side alone."""
         fake, real = _detail(output), _detail(clean)
         fixed = {name: parameter.detach() for name, parameter in self.layers.named_parameters()}
-        fooling = softplus(-functional_call(self.layers, fixed, (fake,)).float()).mean()
-        judging = softplus(self.layers(fake.detach()).float()).mean() + softplus(-self.layers(real).float()).mean()
-        return fooling, judging
+        generator_loss = softplus(-functional_call(self.layers, fixed, (fake,)).float()).mean()
+        discriminator_loss = (
+            softplus(self.layers(fake.detach()).float()).mean() + softplus(-self.layers(real).float()).mean()
+        )
+        return generator_loss, discriminator_loss
 
 
 def _detail(images: Tensor) -> Tensor:

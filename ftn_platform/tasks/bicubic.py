@@ -5,12 +5,12 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def shrink(images: Tensor, factor: int) -> Tensor:
+def downscale(images: Tensor, factor: int) -> Tensor:
     """The sides must be multiples of `factor`."""
     return _resize(images, margin=2 * factor, scale=1 / factor)
 
 
-def enlarge(images: Tensor, factor: int) -> Tensor:
+def upscale(images: Tensor, factor: int) -> Tensor:
     return _resize(images, margin=2, scale=factor)
 
 

@@ -17,14 +17,16 @@ class Blend(Task):
     levels: tuple[Weight, Weight] = (0, 1)
     """The weight of the second objective at α = 0 and at α = 1."""
 
-    def score(self, figures: Mapping[str, float], level: float) -> float:
+    def score(self, metrics: Mapping[str, float], level: float) -> float:
         """The percentage of the loss that the output removes, with each objective as a share of a reference's."""
-        first, second = (figures[f"_{end}"] / max(figures[f"_{end}_reference"], 1e-12) for end in ("first", "second"))
+        first, second = (metrics[f"_{end}"] / max(metrics[f"_{end}_reference"], 1e-12) for end in ("first", "second"))
         return 100 * (1 - (1 - level) * first - level * second)
 
 
-def against(reference: Tensor, figures: Callable[[Tensor], dict[str, Tensor]]) -> Callable[[Tensor], dict[str, float]]:
-    """Gives an output's `figures`, which include the objectives `_first` and `_second`, and the reference's."""
-    known = figures(reference)
+def with_reference(
+    reference: Tensor, metrics: Callable[[Tensor], dict[str, Tensor]]
+) -> Callable[[Tensor], dict[str, float]]:
+    """Gives an output's `metrics`, which include the objectives `_first` and `_second`, and the reference's."""
+    known = metrics(reference)
     baseline = {f"{end}_reference": known[end] for end in ("_first", "_second")}
-    return lambda output: {name: value.item() for name, value in (figures(output) | baseline).items()}
+    return lambda output: {name: value.item() for name, value in (metrics(output) | baseline).items()}

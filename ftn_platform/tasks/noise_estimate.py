@@ -10,8 +10,8 @@ from torch.nn.functional import avg_pool2d
 from ftn_platform.errors import UserError
 from ftn_platform.images import Picture, fill_invisible, invisible, to_tensor
 
-_SMALLEST, _LARGEST = 16, 768
-_ROUNDS = 6
+_MIN_SIDE, _MAX_SIDE = 16, 768
+_ITERATIONS = 6
 
 
 def estimate_noise(picture: Picture) -> float:
@@ -21,20 +21,20 @@ def estimate_noise(picture: Picture) -> float:
     a smooth guess at the clean picture and clipped, gives the same estimate and the same local means.
     """
     height, width, _ = picture.pixels.shape
-    if min(height, width) < _SMALLEST:
-        raise UserError(f"Estimating the noise takes {_SMALLEST}×{_SMALLEST} pixels. Give the level as a number.")
-    top, left = (max(side - _LARGEST, 0) // 2 for side in (height, width))
-    centre = np.s_[top : top + _LARGEST, left : left + _LARGEST]
+    if min(height, width) < _MIN_SIDE:
+        raise UserError(f"Estimating the noise takes {_MIN_SIDE}×{_MIN_SIDE} pixels. Give the level as a number.")
+    top, left = (max(side - _MAX_SIDE, 0) // 2 for side in (height, width))
+    centre = np.s_[top : top + _MAX_SIDE, left : left + _MAX_SIDE]
     noisy = to_tensor(fill_invisible(picture).pixels[centre])
     # The estimate passes over zeros, so invisible pixels do not count.
     visible = 1 if (mask := invisible(picture)) is None else torch.from_numpy(~mask[centre][..., 0])
-    if not (seen := _wavelet_estimate(noisy * visible)) > 0.5 / 255:
+    if not (observed := _wavelet_estimate(noisy * visible)) > 0.5 / 255:
         return 0.0
     noise = torch.randn(noisy.shape, generator=torch.Generator().manual_seed(0))
-    sigma, clean, means = seen, _blurred(noisy), _blurred(noisy)
-    for _ in range(_ROUNDS):
+    sigma, clean, means = observed, _blurred(noisy), _blurred(noisy)
+    for _ in range(_ITERATIONS):
         simulated = (clean + sigma * noise).clamp(0, 1)
-        sigma *= seen / _wavelet_estimate(simulated * visible)
+        sigma *= observed / _wavelet_estimate(simulated * visible)
         clean = (clean + _blurred(means - _blurred(simulated))).clamp(0, 1)
     return round(255 * min(sigma, 1), 1)
 

@@ -42,10 +42,10 @@ class Restoration(Task):
 
     def shrunk(self, clean: Tensor) -> Tensor:
         """`clean` at the size of the input."""
-        return clean if self.scale == 1 else quantise(bicubic.shrink(clean, self.scale))
+        return clean if self.scale == 1 else quantise(bicubic.downscale(clean, self.scale))
 
     def criterion(self, levels: tuple[float, ...]) -> Criterion:
         return PixelLoss(self.loss)
 
-    def score(self, figures: Mapping[str, float], level: float) -> float:
-        return figures["psnr"]
+    def score(self, metrics: Mapping[str, float], level: float) -> float:
+        return metrics["psnr"]

@@ -16,8 +16,8 @@ from ftn_platform.errors import UserError
 from ftn_platform.images import decode, to_tensor
 from ftn_platform.metrics import VGG, VGG16
 from ftn_platform.networks import Traits
-from ftn_platform.tasks.blend import Blend, against
-from ftn_platform.tasks.task import Criterion, Judge
+from ftn_platform.tasks.blend import Blend, with_reference
+from ftn_platform.tasks.task import Criterion, CustomMetrics
 
 _CONTENT_STAGE = 2
 
@@ -69,20 +69,20 @@ class Style(Blend):
     def criterion(self, levels: tuple[float, ...]) -> Criterion:
         return StyleLoss(self)
 
-    def judge(self, device: torch.device) -> Judge:
+    def custom_metrics(self, device: torch.device) -> CustomMetrics:
         loss = StyleLoss(self).to(device)
 
-        def judge(clean: Tensor, degraded: Tensor) -> Callable[[Tensor], dict[str, float]]:
+        def for_image(clean: Tensor, degraded: Tensor) -> Callable[[Tensor], dict[str, float]]:
             target = loss.content(clean)
 
-            def figures(output: Tensor) -> dict[str, Tensor]:
+            def metrics(output: Tensor) -> dict[str, Tensor]:
                 content, first, second = loss.terms(output, target)
                 terms = {"content_loss": content, "first_style_loss": first, "second_style_loss": second}
                 return terms | {"_first": content + first, "_second": content + second}
 
-            return against(clean, figures)
+            return with_reference(clean, metrics)
 
-        return judge
+        return for_image
 
 
 class GramError(nn.Module):

@@ -11,10 +11,10 @@ from ftn_platform.images import quantise
 from ftn_platform.metrics import VGG, VGG16, Stage
 from ftn_platform.networks import Traits
 from ftn_platform.tasks import bicubic
-from ftn_platform.tasks.adversary import Adversary
-from ftn_platform.tasks.blend import Blend, against
+from ftn_platform.tasks.adversary import Discriminator
+from ftn_platform.tasks.blend import Blend, with_reference
 from ftn_platform.tasks.restoration import PixelLoss
-from ftn_platform.tasks.task import Criterion, Judge
+from ftn_platform.tasks.task import Criterion, CustomMetrics
 
 
 class SuperResolution(Blend):
@@ -58,25 +58,25 @@ class SuperResolution(Blend):
         return inputs if self.levels[0] else {name: inputs[name] for name in ("name", "levels", "scale")}
 
     def degrade(self, clean: Tensor, level: float, generator: torch.Generator) -> Tensor:
-        return quantise(bicubic.shrink(clean, self.scale))
+        return quantise(bicubic.downscale(clean, self.scale))
 
     def criterion(self, levels: tuple[float, ...]) -> Criterion:
         return PerceptualLoss(self) if any(levels) else PixelLoss("l1")
 
-    def judge(self, device: torch.device) -> Judge:
+    def custom_metrics(self, device: torch.device) -> CustomMetrics:
         vgg = VGG(self.vgg_stages, nn.AvgPool2d).to(device)
 
-        def judge(clean: Tensor, degraded: Tensor) -> Callable[[Tensor], dict[str, float]]:
+        def for_image(clean: Tensor, degraded: Tensor) -> Callable[[Tensor], dict[str, float]]:
             target = vgg(clean)
 
-            def figures(output: Tensor) -> dict[str, Tensor]:
+            def metrics(output: Tensor) -> dict[str, Tensor]:
                 pixels, features = (output - clean).abs().mean(), _distance(vgg(output), target)
                 second = self.pixel_weight * pixels + self.vgg_weight * features
                 return {"vgg_loss": features, "_first": pixels, "_second": second}
 
-            return against(quantise(bicubic.enlarge(degraded, self.scale)), figures)
+            return with_reference(quantise(bicubic.upscale(degraded, self.scale)), metrics)
 
-        return judge
+        return for_image
 
 
 class PerceptualLoss(Criterion):
@@ -85,19 +85,21 @@ class PerceptualLoss(Criterion):
         self.weights = task.pixel_weight, task.vgg_weight, task.gan_weight
         self.learning_rate = task.discriminator_learning_rate
         self.vgg = VGG(task.vgg_stages, nn.AvgPool2d)
-        self.adversary = Adversary(task.discriminator_width)
+        self.adversary = Discriminator(task.discriminator_width)
 
     def forward(self, output: Tensor, clean: Tensor, level: Tensor) -> dict[str, Tensor]:
         pixels = (output - clean).abs().mean()
         features = _distance(self.vgg(output), self.vgg(clean))
-        fooling, judging = self.adversary(output, clean)
-        second = sum(weight * term for weight, term in zip(self.weights, (pixels, features, fooling), strict=True))
+        generator_loss, discriminator_loss = self.adversary(output, clean)
+        second = sum(
+            weight * term for weight, term in zip(self.weights, (pixels, features, generator_loss), strict=True)
+        )
         return {
-            "loss": (1 - level) * pixels + level * second + judging,
+            "loss": (1 - level) * pixels + level * second + discriminator_loss,
             "loss/pixels": pixels,
             "loss/vgg": features,
-            "loss/gan": fooling,
-            "loss/discriminator": judging,
+            "loss/gan": generator_loss,
+            "loss/discriminator": discriminator_loss,
         }
 
 

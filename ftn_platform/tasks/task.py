@@ -14,7 +14,7 @@ from ftn_platform.errors import UserError
 from ftn_platform.images import Picture
 from ftn_platform.networks import Traits
 
-Judge = Callable[[Tensor, Tensor], Callable[[Tensor], dict[str, float]]]
+CustomMetrics = Callable[[Tensor, Tensor], Callable[[Tensor], dict[str, float]]]
 """Takes a clean image and the input made from it, and then gives a task's own figures for any output.
 
 Figures whose names start with an underscore serve the score and are not reported.
@@ -73,7 +73,7 @@ class Task(Named):
         """For a task whose inputs are files, where those of each level are. Otherwise `degrade` makes them."""
         return ()
 
-    def stops(self, count: int) -> list[float]:
+    def evaluation_levels(self, count: int) -> list[float]:
         """The levels that calibrate and score a dial: `count` evenly spaced ones, if the task has any level."""
         if self.folders:
             return sorted((pair.level for pair in self.folders), key=self.nominal_alpha)
@@ -132,9 +132,9 @@ class Task(Named):
     def criterion(self, levels: tuple[float, ...]) -> Criterion:
         """The loss for a phase that trains at and between `levels`."""
 
-    def judge(self, device: torch.device) -> Judge:
+    def custom_metrics(self, device: torch.device) -> CustomMetrics:
         return lambda clean, degraded: lambda output: {}
 
     @abstractmethod
-    def score(self, figures: Mapping[str, float], level: float) -> float:
-        """One number for the mean `figures` at `level`. Higher is better."""
+    def score(self, metrics: Mapping[str, float], level: float) -> float:
+        """One number for the mean `metrics` at `level`. Higher is better."""

@@ -19,7 +19,7 @@ Draw = Callable[[int], tuple[Tensor, Tensor, float, float]]
 
 @contextmanager
 def batches(
-    task: Task, images: ImageSet, pipeline: Pipeline, colours: int, adapting: bool, workers: Workers
+    task: Task, images: ImageSet, pipeline: Pipeline, channels: int, adapting: bool, workers: Workers
 ) -> Iterator[Draw]:
     steps = (pipeline.adaptation if adapting else pipeline.base).steps
     seed = int(storage.fingerprint([pipeline.seed, adapting])[:12], 16)
@@ -28,11 +28,11 @@ def batches(
 
         def pool(part: ImageSet, parts: int = 1) -> Pool:
             data = pipeline.data.model_copy(update={"pool": pipeline.data.pool // parts})
-            return stack.enter_context(Pool(part, data, colours, steps, seed, workers.device))
+            return stack.enter_context(Pool(part, data, channels, steps, seed, workers.device))
 
         if isinstance(images, PairedSet):
             # The first level has nothing to teach an adapter: α = 0 is the base.
-            levels = task.stops(2)[1:] if adapting else task.levels[:1]
+            levels = task.evaluation_levels(2)[1:] if adapting else task.levels[:1]
             pools = {level: pool(images.at(level), len(levels)) for level in levels}
         else:
             whole = pool(images)

@@ -31,7 +31,7 @@ class Objective(nn.Module):
         model = self.model
         degraded = degraded.clone(memory_format=self.layout)  # Some networks overwrite their input.
         with torch.autocast(clean.device.type, self.precision, enabled=self.precision != torch.float32):
-            output = model.learn(degraded, alpha) if isinstance(model, Dial) else model(degraded)
+            output = model.training_forward(degraded, alpha) if isinstance(model, Dial) else model(degraded)
             losses = self.criterion(output.float(), clean, level)
         if self.ties_all:
             losses["loss"] = losses["loss"] + 0 * sum(p.sum() for p in model.parameters() if p.requires_grad)
@@ -50,7 +50,7 @@ class Learner:
         device, precision = workers.device, workers.precision(pipeline)
         self._objective = Objective(model, criterion, precision, traits.layout).train()
         if isinstance(model, Dial):
-            _ = model.trainees  # Found now, and not inside the compiled step.
+            _ = model.train_mode_modules  # Found now, and not inside the compiled step.
         self._objective.to(device, memory_format=traits.layout)  # type: ignore[call-overload]
 
         # A CUDA graph reuses its gradient buffers, so it cannot accumulate over passes.

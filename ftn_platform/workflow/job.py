@@ -111,7 +111,7 @@ def adapt_and_calibrate(
         # Calibrating takes several times as long, so it is done only where the score decides something.
         decides = pipeline.training.early_stopping
         alpha_for = sweep.calibrate(options.levels).alpha_for if decides else task.nominal_alpha
-        table = sweep.measure(Point(level, alpha_for(level)) for level in task.stops(options.levels))
+        table = sweep.measure(Point(level, alpha_for(level)) for level in task.evaluation_levels(options.levels))
         scores = {f"progress/score_{point.level:g}": metrics["score"] for point, metrics in table.items()}
         on_score(step, score := fmean(scores.values()))
         return scores | {"progress/score": score}

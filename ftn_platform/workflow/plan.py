@@ -209,7 +209,7 @@ def _specialists(pipeline: Pipeline) -> dict[float, Pipeline]:
     first, second = task.levels
     phase = pipeline.base.model_copy(update={"steps": pipeline.specialists.steps})
     pipelines = {}
-    for level in task.stops(pipeline.evaluation.levels):
+    for level in task.evaluation_levels(pipeline.evaluation.levels):
         own = pipeline.task.model_copy(update={"levels": [level, second if level == first else first]})
         pipelines[level] = pipeline.model_copy(update={"task": own, "base": phase})
     return pipelines

@@ -44,5 +44,5 @@ def test_a_failure_with_two_workers_is_one_message(python, tiny):
 def test_a_job_from_other_code_is_reused_with_a_word(cli, tiny, monkeypatch):
     command = ("train", "quickstart", *tiny, "--untracked")
     assert "another version of the code" not in cli(*command).err + cli(*command).err
-    monkeypatch.setattr("ftn_platform.cli.jobs.code_version", lambda: "edited")
+    monkeypatch.setattr("ftn_platform.cli.sweep_output.code_version", lambda: "edited")
     assert "another version of the code" in cli(*command).err

@@ -9,9 +9,9 @@ from ftn_platform.tasks import Denoise
 
 
 def test_operations_match_table_3_within_one_percent():
-    figures = analyses.complexity(ftn.attach(ftn.build_network("adafm-net"), ftn.FTN()))
-    assert (figures["base_gmacs"], figures["gmacs"]) == pytest.approx((25.11, 25.36), rel=0.01)
-    assert figures["gmacs"] - figures["base_gmacs"] == pytest.approx(0.25, abs=0.02)
+    metrics = analyses.complexity(ftn.attach(ftn.build_network("adafm-net"), ftn.FTN()))
+    assert (metrics["base_gmacs"], metrics["gmacs"]) == pytest.approx((25.11, 25.36), rel=0.01)
+    assert metrics["gmacs"] - metrics["base_gmacs"] == pytest.approx(0.25, abs=0.02)
 
 
 def test_filter_distance_is_table_2s():

@@ -51,9 +51,9 @@ def test_dncnn_on_set12(reference_data, shard):
 
 def test_bicubic_on_set5(reference_data, shard, vgg):
     evaluator = Evaluator(SuperResolution(vgg_stages=1), shard(reference_data / "set5"), Traits(scale=4), CPU)
-    (figures,) = evaluator.measure({0: lambda x: bicubic.enlarge(x, 4)}, [Point(0.5, 0)]).values()
-    assert figures["psnr_y"] == pytest.approx(28.43, abs=0.015)
-    assert figures["score"] == pytest.approx(0, abs=1e-3)  # Bicubic is the score's reference.
+    (metrics,) = evaluator.measure({0: lambda x: bicubic.upscale(x, 4)}, [Point(0.5, 0)]).values()
+    assert metrics["psnr_y"] == pytest.approx(28.43, abs=0.015)
+    assert metrics["score"] == pytest.approx(0, abs=1e-3)  # Bicubic is the score's reference.
 
 
 @pytest.mark.parametrize(("quality", "expected"), [(10, 27.77), (40, 32.35)])

@@ -33,7 +33,7 @@ def matlab_matrix(length, scale):
 @given(st.sampled_from([2, 4]), st.integers(1, 6), st.integers(1, 6))
 def test_bicubic_is_matlabs_up_to_the_edges(factor, height, width):
     x = torch.rand(1, 2, factor * height, factor * width)
-    for result, scale in ((bicubic.shrink(x, factor), 1 / factor), (bicubic.enlarge(x, factor), factor)):
+    for result, scale in ((bicubic.downscale(x, factor), 1 / factor), (bicubic.upscale(x, factor), factor)):
         assert_close(result, matlab_matrix(x.shape[2], scale) @ x @ matlab_matrix(x.shape[3], scale).T)
 
 
@@ -48,12 +48,12 @@ def test_a_level_between_the_ends_blends_their_losses(vgg, task):
 def test_the_network_and_the_discriminator_each_get_only_their_own_gradient(vgg):
     criterion, clean = SHARPEN.criterion((0, 1)), torch.rand(2, 3, 32, 32)
     output = torch.rand_like(clean, requires_grad=True)
-    losses, judge = criterion(output, clean, torch.tensor(1.0)), list(criterion.adversary.parameters())
+    losses, discriminator = criterion(output, clean, torch.tensor(1.0)), list(criterion.adversary.parameters())
 
     def gradients(loss, inputs):
         return torch.autograd.grad(loss, inputs, retain_graph=True)
 
-    assert_close(gradients(losses["loss"], judge), gradients(losses["loss/discriminator"], judge))
+    assert_close(gradients(losses["loss"], discriminator), gradients(losses["loss/discriminator"], discriminator))
     terms = zip(criterion.weights, ("loss/pixels", "loss/vgg", "loss/gan"), strict=True)
     assert_close(gradients(losses["loss"], output), gradients(sum(w * losses[name] for w, name in terms), output))
 
@@ -70,10 +70,10 @@ def test_a_style_image_has_no_loss_for_its_own_style(vgg, photos):
 
     path = photos / "train" / "0.png"
     image = to_tensor(decode(path.read_bytes(), "").pixels)
-    judge = Style(styles=(str(path), "sample:gravel.png"), style_size=48).judge(torch.device("cpu"))
-    figures = judge(image, image)(image)
-    assert figures["first_style_loss"] < 1e-4 * figures["second_style_loss"]
-    assert figures["content_loss"] == 0
+    custom_metrics = Style(styles=(str(path), "sample:gravel.png"), style_size=48).custom_metrics(torch.device("cpu"))
+    metrics = custom_metrics(image, image)(image)
+    assert metrics["first_style_loss"] < 1e-4 * metrics["second_style_loss"]
+    assert metrics["content_loss"] == 0
 
 
 def test_a_style_is_known_by_its_content_and_the_base_by_the_first_alone(photos):
