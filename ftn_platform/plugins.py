@@ -1,9 +1,9 @@
 """What a plug-in builds on."""
 
 from ftn_platform.methods import Adapter, Method, WeightAdapter
-from ftn_platform.methods.features import Branch, FeatureAdapter
+from ftn_platform.methods.feature_adapter import Branch, FeatureAdapter
 from ftn_platform.methods.filters import FILTER_LAYERS, filter_transitions
-from ftn_platform.methods.weights import Offset
+from ftn_platform.methods.weight_adapter import Offset
 from ftn_platform.networks import Architecture, Network, Traits
 from ftn_platform.tasks import Criterion, Restoration, Task
 

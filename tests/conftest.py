@@ -1,6 +1,7 @@
 import importlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ def workspace(tmp_path, monkeypatch):
     """Each test has its own working directory and workspace, and reaches no service of the user's."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FTN_HOME", str(tmp_path / "work space"))
-    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "FTN_SERVE_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     torch.manual_seed(0)
     return tmp_path / "work space"
@@ -102,6 +103,53 @@ def sweep():
         return run_sweep(plan, partial(run_here, Workers(0)), tracker or Untracked(), watch)
 
     return sweep
+
+
+@pytest.fixture(scope="session")
+def swept(tmp_path_factory, tiny, sweep):
+    """A workspace whose registry has models:/study/1. Its validation images are held out of the training ones."""
+    from ftn_platform.tracking import MlflowTracker  # tests/gpu runs without MLflow.
+
+    home = tmp_path_factory.mktemp("swept") / "home"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FTN_HOME", str(home))
+        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        overrides = parse_overrides([*tiny, "data.validation=null"])
+        variants = {"<script>alert(1)</script>": load_pipeline("quickstart", overrides)}
+        outcome = sweep(variants, MlflowTracker("study"))
+    return home, outcome
+
+
+@pytest.fixture
+def client(swept, workspace):
+    """On a copy of the workspace, which has therefore moved."""
+    from mlflow import MlflowClient
+
+    from ftn_platform.tracking import find_version, tracking_uri
+
+    shutil.copytree(swept[0], workspace)
+    find_version("models:/study/1")
+    return MlflowClient(tracking_uri())
+
+
+@pytest.fixture
+def trained(swept):
+    return ftn.load(swept[1].models[0]["folder"])
+
+
+@pytest.fixture
+def register(client, tmp_path):
+    """Makes a dial the next version, with the first one's record of its images."""
+    from ftn_platform.tracking import find_version
+
+    def register(dial, recorded=True):
+        folder = tmp_path / f"version {len(client.search_model_versions()) + 1}"
+        dial.save(folder / "artifacts" / "dial")
+        tags = find_version("models:/study/1").tags if recorded else {}
+        version = client.create_model_version("study", storage.locate(folder).as_uri(), tags=dict(tags)).version
+        return f"models:/study/{version}"
+
+    return register
 
 
 @pytest.fixture

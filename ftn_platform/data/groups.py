@@ -14,8 +14,8 @@ from typing import Self
 
 import numpy as np
 
-from ftn_platform.data.copies import grey
-from ftn_platform.data.shards import ImageSet
+from ftn_platform.data.duplicates import grey
+from ftn_platform.data.shard_format import ImageSet
 
 # A name before its last number, and before its last two, as in photo_12 and photo_x64_y128.
 _COUNTERS = (re.compile(r"(|.*\D)(\d+)"), re.compile(r"(.*[_ -])[a-z]{0,3}(\d+)(?:[_ -][a-z]{0,3}|[a-z])(\d+)"))

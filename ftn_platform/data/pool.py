@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ftn_platform.config import Data
 from ftn_platform.data.pairs import PairedSet
-from ftn_platform.data.shards import Entry, ImageSet
+from ftn_platform.data.shard_format import Entry, ImageSet
 from ftn_platform.errors import UserError
 from ftn_platform.images import decode
 

@@ -18,9 +18,9 @@ from upath import UPath
 from webdataset import TarWriter
 
 from ftn_platform import storage
-from ftn_platform.data.copies import thumbnail
+from ftn_platform.data.duplicates import thumbnail
 from ftn_platform.data.files import ImageFile, no_images
-from ftn_platform.data.shards import (
+from ftn_platform.data.shard_format import (
     FORMAT,
     MANIFEST,
     Entry,

@@ -27,7 +27,7 @@ from ftn_platform.data.files import (
     web_name,
 )
 from ftn_platform.data.hub import HubSet
-from ftn_platform.data.shards import MANIFEST, ImageSet, holds_shards, is_shard_name, open_shards
+from ftn_platform.data.shard_format import MANIFEST, ImageSet, holds_shards, is_shard_name, open_shards
 from ftn_platform.errors import UserError, unknown
 from ftn_platform.images import is_image_name
 from ftn_platform.progress import StepBars

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from upath import UPath
 
 from ftn_platform.config import Data, Pair
-from ftn_platform.data.copies import duplicates
+from ftn_platform.data.duplicates import duplicates
 from ftn_platform.data.groups import Groups
 from ftn_platform.data.pairs import PairedSet, pair_up
+from ftn_platform.data.shard_format import ImageSet
 from ftn_platform.data.sharding import shard_once
-from ftn_platform.data.shards import ImageSet
 from ftn_platform.errors import UserError
 
 MAX_HELD_OUT_GROUPS = 16

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from ftn_platform.evaluation.alpha_sweep import evenly_spaced
 from ftn_platform.evaluation.evaluator import Evaluator
 from ftn_platform.inference import Dial
-from ftn_platform.inference.feeding import run_padded
+from ftn_platform.inference.tiling import run_padded
 from ftn_platform.methods.filters import FILTER_LAYERS
 
 SIDE = 256

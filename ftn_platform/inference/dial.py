@@ -1,4 +1,4 @@
-"""A frozen base network with a dial."""
+"""The dial: a frozen base network, its adapter, and the calibration from levels to α."""
 
 import inspect
 import os
@@ -8,15 +8,16 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from upath import UPath
 
 from ftn_platform import storage
+from ftn_platform.config import Settings
 from ftn_platform.errors import UserError
 from ftn_platform.images import Picture
-from ftn_platform.inference.calibration import Calibration
-from ftn_platform.inference.saved import read_model, write_model
+from ftn_platform.inference.saved_model import read_model, write_model
 from ftn_platform.methods import METHODS, Method, WeightAdapter, check_gradient_flow, training_mode
 from ftn_platform.networks import (
     NETWORKS,
@@ -33,6 +34,20 @@ from ftn_platform.tasks import TASKS, Task
 
 # An adapter changes the network for the length of a call, which another thread must not see.
 _ADAPTER_LOCK = threading.RLock()
+
+
+class Calibration(Settings):
+    """The α found for each of a few levels, joined by straight lines."""
+
+    levels: tuple[float, ...]
+    alphas: tuple[float, ...]
+
+    def alpha_for(self, level: float) -> float:
+        low, high = min(self.levels), max(self.levels)
+        if not low <= level <= high:
+            raise UserError(f"Level {level:g} is outside this model's range. Give one from {low:g} to {high:g}.")
+        order = np.argsort(self.levels)
+        return round(float(np.interp(level, np.take(self.levels, order), np.take(self.alphas, order))), 9)
 
 
 class Dial(nn.Module):

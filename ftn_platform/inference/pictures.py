@@ -8,8 +8,7 @@ from torch.nn.functional import interpolate
 from ftn_platform.errors import UserError
 from ftn_platform.images import Picture, fill_invisible, to_pixels, to_tensor, with_pixels
 from ftn_platform.inference.dial import Dial
-from ftn_platform.inference.feeding import run_padded
-from ftn_platform.inference.tiling import TILE, tiles
+from ftn_platform.inference.tiling import TILE, run_padded, tiles
 from ftn_platform.tasks import Style
 
 

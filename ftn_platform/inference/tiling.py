@@ -1,19 +1,88 @@
-"""Running a network on an image of any size in bounded memory."""
+"""Running a network on an image of any size in bounded memory.
 
-from collections.abc import Callable, Iterator
+Tiles overlap by the network's receptive radius. With global pooling or normalisation, each tile is given the whole
+image's statistics. Where tiles can only approximate the whole image's output, neighbours are cross-faded.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import instance_norm, pad
 
-from ftn_platform.inference.feeding import run_padded
-from ftn_platform.inference.spans import Span, spans
-from ftn_platform.inference.statistics import Run, with_whole_image_statistics
-from ftn_platform.networks import Traits
+from ftn_platform.methods import fixed_call_order
+from ftn_platform.networks import Moments, ReplacedStatistics, Traits
 
 TILE = 512
 
 # An image fits whole if its largest activation has at most this many values per pixel of a tile: 600 MB by default.
 _MAX_UNTILED_VALUES = 576
+
+Run = Callable[[slice, slice], Tensor]
+"""Gives the network's output for some rows and columns of the input."""
+
+# The estimates are final once a pass over the tiles moves the output by less than half an 8-bit step.
+_STATISTICS_TOLERANCE = 0.5 / 255
+
+
+def run_padded(network: Callable[..., Tensor], traits: Traits, x: Tensor, *maps: Tensor) -> Tensor:
+    """`network(x, *maps)` in full single precision, on a copy of `x`, which some networks overwrite."""
+    height, width = x.shape[-2:]
+    x = x.clone(memory_format=traits.layout)
+    if any(extra := (0, -width % traits.padding, 0, -height % traits.padding)):
+        x, maps = pad(x, extra, "replicate"), tuple(pad(plane, extra, "replicate") for plane in maps)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        return network(x, *maps)[..., : height * traits.scale, : width * traits.scale]
+
+
+@dataclass(frozen=True)
+class Span:
+    """One side of a tile, in input pixels."""
+
+    source: slice
+    """What the network sees."""
+    own: slice
+    """The part of that which belongs to no other tile."""
+    fade: int
+    """The output fades into the next tile's over this many pixels on each side of their boundary."""
+
+    @property
+    def is_first(self) -> bool:
+        return self.own.start == 0
+
+    @property
+    def is_last(self) -> bool:
+        return self.own.stop == self.source.stop
+
+    def target(self, scale: int) -> slice:
+        """The part of the whole output that is finished once this tile has run."""
+        stop = self.own.stop if self.is_last else self.own.stop - self.fade
+        return slice(max(self.own.start - self.fade, 0) * scale, stop * scale)
+
+    def used(self, scale: int) -> slice:
+        """The part of this tile's output that is used: its target, and then what the next tile fades from."""
+        start, stop = max(self.own.start - self.fade, 0), self.own.stop + self.fade
+        return slice((start - self.source.start) * scale, (stop - self.source.start) * scale)
+
+
+def spans(length: int, traits: Traits, tile: int) -> list[Span]:
+    """Even tiles of at most about `tile` output pixels, which overlap by the network's reach."""
+    unit = traits.multiple
+    margin = -(-(traits.reach or 1) // unit) * unit
+    whole = traits.reach is None or length <= max(tile // traits.scale, unit) + margin
+    count = 1 if whole else -(-length * traits.scale // tile)
+    size = -(-length // (count * unit)) * unit
+    return [
+        Span(
+            slice(max(start - margin, 0), min(start + size + margin, length)),
+            slice(start, min(start + size, length)),
+            0 if traits.local else min(margin, size) // 2,
+        )
+        for start in range(0, length, size)
+    ]
 
 
 def tiles(run: Run, height: int, width: int, traits: Traits, tile: int = TILE) -> Iterator[tuple[slice, slice, Tensor]]:
@@ -64,3 +133,98 @@ def run_tiled(network: Callable[[Tensor], Tensor], x: Tensor, traits: Traits, ti
     for rows, columns, piece in tiles(run, height, width, traits, tile):
         output[..., rows, columns] = piece
     return output
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """How one side of a layer's features lies over the input."""
+
+    ratio: float
+    """Features per input pixel."""
+    border: float
+    """Features before the first pixel. Real-CUGAN, for one, pads its input and then uses unpadded convolutions."""
+
+    def own(self, span: Span) -> slice:
+        """The features of a tile that belong to no other."""
+        ends = span.own.start, span.own.stop
+        start, stop = (round(self.border + (end - span.source.start) * self.ratio) for end in ends)
+        return slice(None if span.is_first else max(start, 0), None if span.is_last else stop)
+
+
+class _Stopped(Exception):
+    """Ends a run of the network early."""
+
+
+def with_whole_image_statistics(run: Run, rows: Sequence[Span], columns: Sequence[Span], unit: int) -> Run:
+    """`run`, with the statistics of the image that these tiles cover in place of those of its own input.
+
+    Each layer's statistics depend on the earlier ones, so they are found by iteration. A pass runs every tile with the
+    current estimates and measures new ones, which makes at least one more layer exact. Pooling converges in a few
+    passes, however many layers there are. Under instance normalisation errors would grow from layer to layer, so a
+    pass stops at the first one that has no estimate.
+    """
+    axes = _feature_axes(run, rows, columns, unit)
+    estimates: dict[int, Moments] = {}
+
+    def shared(rows: slice, columns: slice) -> Tensor:
+        return _run_with(run, rows, columns, lambda index, *_: estimates.get(index))
+
+    def measure(row: Span, column: Span, first: int, totals: dict[int, Moments]) -> Tensor | None:
+        """Adds the tile's moments, from the layer `first` on, to `totals`. Returns its output, if it got that far."""
+
+        def provide(index: int, features: Tensor, function: Any) -> Moments | None:
+            if index in axes and index >= first:
+                own = features[..., axes[index][0].own(row), axes[index][1].own(column)]
+                if own.numel():
+                    moments = Moments.of(own)
+                    totals[index] = Moments.pooled([totals[index], moments]) if index in totals else moments
+                if function is instance_norm and index not in estimates:
+                    raise _Stopped
+            return estimates.get(index)
+
+        try:
+            return _run_with(run, row.source, column.source, provide)
+        except _Stopped:
+            return None
+
+    for first in axes:
+        totals: dict[int, Moments] = {}
+        # Convergence is checked on the tile with the most detail, where the statistics show most.
+        most_detail, check = -1.0, None
+        for row in rows:
+            for column in columns:
+                output = measure(row, column, first, totals)
+                if output is not None and (detail := output.diff().abs().mean().item()) > most_detail:
+                    most_detail, check = detail, (row.source, column.source, output)
+        had_estimates = bool(estimates)
+        estimates.update(totals)
+        if had_estimates and check and (shared(*check[:2]) - check[2]).abs().max() < _STATISTICS_TOLERANCE:
+            break
+    return shared
+
+
+def _run_with(run: Run, rows: slice, columns: slice, provide: Callable[[int, Tensor, Any], Moments | None]) -> Tensor:
+    """`run(rows, columns)`, where `provide` gives each layer's statistics. Layers are numbered as they are called."""
+    calls = itertools.count()
+    with fixed_call_order(), ReplacedStatistics(lambda *call: provide(next(calls), *call)):
+        return run(rows, columns)
+
+
+def _feature_axes(run: Run, rows: Sequence[Span], columns: Sequence[Span], unit: int) -> dict[int, list[_Axis]]:
+    """The axes of each layer that pools over the image, from the shapes of its features at two sizes of input."""
+
+    def shapes(sides: Sequence[int]) -> list[Sequence[int]]:
+        seen: list[Sequence[int]] = []
+        _run_with(run, slice(0, sides[0]), slice(0, sides[1]), lambda _, features, __: seen.append(features.shape[2:]))
+        return seen
+
+    larger = [side[0].source.stop // unit * unit if side[1:] else side[0].source.stop for side in (rows, columns)]
+    smaller = [length - unit if side[1:] else length for length, side in zip(larger, (rows, columns), strict=True)]
+    return {
+        index: [
+            _Axis(ratio := (long - short) / unit, (long - ratio * length) / 2)
+            for long, short, length in zip(large, small, larger, strict=True)
+        ]
+        for index, (large, small) in enumerate(zip(shapes(larger), shapes(smaller), strict=False))
+        if large != small  # Otherwise it pools over a window or a kernel.
+    }

@@ -6,10 +6,10 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from ftn_platform.methods.features import CONVOLUTIONS, Branch, FeatureAdapter, output_channels
+from ftn_platform.methods.feature_adapter import CONVOLUTIONS, Branch, FeatureAdapter, output_channels
 from ftn_platform.methods.filters import filter_transitions
 from ftn_platform.methods.method import Adapter, Method
-from ftn_platform.methods.weights import Offset, WeightAdapter
+from ftn_platform.methods.weight_adapter import Offset, WeightAdapter
 
 
 class AdaFM(Method):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ftn_platform.methods.features import Branch, FeatureAdapter, chosen_layers, output_channels
+from ftn_platform.methods.feature_adapter import Branch, FeatureAdapter, chosen_layers, output_channels
 from ftn_platform.methods.method import Adapter, Method
 
 

@@ -3,7 +3,7 @@
 from torch import nn
 
 from ftn_platform.methods.method import Adapter, Method
-from ftn_platform.methods.weights import Offset, WeightAdapter
+from ftn_platform.methods.weight_adapter import Offset, WeightAdapter
 
 
 class DNI(Method):

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from ftn_platform.methods.features import Branch, FeatureAdapter, chosen_layers, output_channels
+from ftn_platform.methods.feature_adapter import Branch, FeatureAdapter, chosen_layers, output_channels
 from ftn_platform.methods.method import Adapter, Method
 
 

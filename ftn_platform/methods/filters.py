@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ftn_platform.errors import UserError
-from ftn_platform.methods.weights import Offset, Transition
+from ftn_platform.methods.weight_adapter import Offset, Transition
 
 FILTER_LAYERS = (nn.modules.conv._ConvNd, nn.Linear)
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from ftn_platform.methods.filters import FILTER_LAYERS, filter_transitions
 from ftn_platform.methods.method import Adapter, Method
-from ftn_platform.methods.weights import Offset, Transition, WeightAdapter
+from ftn_platform.methods.weight_adapter import Offset, Transition, WeightAdapter
 
 
 class FTN(Method):

@@ -4,7 +4,7 @@ from typing import Any
 
 from ftn_platform.config import Registry
 from ftn_platform.networks.adafm_net import AdaFMNet
-from ftn_platform.networks.cfsnet import CFSNet10, CFSNet30
+from ftn_platform.networks.cfsnet_backbone import CFSNet10, CFSNet30
 from ftn_platform.networks.esrgan import ESRGAN
 from ftn_platform.networks.network import Architecture, Network, Traits
 from ftn_platform.networks.pooling import Moments, ReplacedStatistics

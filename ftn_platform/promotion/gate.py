@@ -8,7 +8,7 @@ import torch
 
 from ftn_platform import storage
 from ftn_platform.data import ImageSet, open_shards, pair_up, shard_once
-from ftn_platform.data.copies import duplicates
+from ftn_platform.data.duplicates import duplicates
 from ftn_platform.data.splits import first_few
 from ftn_platform.errors import JobError, UserError
 from ftn_platform.evaluation import AlphaSweep, Evaluator, Point, Report, evenly_spaced

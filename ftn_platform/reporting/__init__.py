@@ -2,8 +2,7 @@
 
 from ftn_platform.reporting.figures import job_pictures, sweep_pictures
 from ftn_platform.reporting.page import MAX_SHOWN, report_page
-from ftn_platform.reporting.results import Result, Samples, reported_split
-from ftn_platform.reporting.tables import tables
+from ftn_platform.reporting.tables import Result, Samples, reported_split, tables
 
 __all__ = [
     "MAX_SHOWN",

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ftn_platform.reporting.results import Result, Samples, reported_split
+from ftn_platform.reporting.tables import Result, Samples, reported_split
 
 _MAX_COMPARED = 10
 _LEGEND_WIDTH = 34

@@ -8,8 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from torch import Tensor
 
 from ftn_platform.images import Picture, encode
-from ftn_platform.reporting.results import Result, Samples
-from ftn_platform.reporting.tables import paper_tables
+from ftn_platform.reporting.tables import Result, Samples, paper_tables
 
 MAX_SHOWN = 20
 """The most dials whose pictures a page holds."""

@@ -1,12 +1,23 @@
-"""The paper's tables for one sweep."""
+"""The paper's tables for one sweep, and the types of the results that reports are made from."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from ftn_platform.reporting.results import Result, reported_split
+from torch import Tensor
+
+Result = Mapping[str, Any]
+"""An entry of `models` in the output of `ftn sweep --json`."""
+Samples = Mapping[str, Tensor]
+"""What `evaluation.analyses.samples` gives."""
 
 Table = tuple[list[str], list[list[str]]]
 """Headings and rows. The first column holds names."""
+
+
+def reported_split(results: Iterable[Result]) -> str:
+    """`test` if every result has one, else `validation`."""
+    return "test" if all("test" in result for result in results) else "validation"
 
 
 def tables(results: Sequence[Result], headline: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from ftn_platform import storage
 from ftn_platform.images import Picture
 from ftn_platform.inference import Dial, Processor, load_folder, to_best_device
-from ftn_platform.inference.saved import DESCRIPTION
+from ftn_platform.inference.saved_model import DESCRIPTION
 
 _KEPT_FOLDS = 4
 _BACKOFF_FACTOR = 5

@@ -86,7 +86,7 @@ def _versions(client: MlflowClient, name: str, key: str) -> list[ModelVersion]:
 
 def _restore(known: ModelVersion, folder: UPath) -> None:
     """Uploads a version's files again if they are missing or damaged. Its weights never change."""
-    from ftn_platform.inference.saved import read_description, read_model  # Imports torch, which takes seconds.
+    from ftn_platform.inference.saved_model import read_description, read_model  # Imports torch, which takes seconds.
 
     files, expected = artifacts_at(str(known.source)), known.tags.get(_DIGEST)
     with TemporaryDirectory() as scratch, suppress(DamagedError):
@@ -108,7 +108,7 @@ def _restore(known: ModelVersion, folder: UPath) -> None:
 @contextmanager
 def _packaged(folder: UPath, run: str | None) -> Iterator[tuple[Path, str]]:
     """The saved model in `folder` as a temporary MLflow model, and its weights' digest. Refuses a damaged one."""
-    from ftn_platform.inference.saved import copy_model
+    from ftn_platform.inference.saved_model import copy_model
 
     warnings.filterwarnings("ignore", ".*An input example was not provided")
     with TemporaryDirectory() as scratch:

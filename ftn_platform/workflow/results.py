@@ -10,7 +10,7 @@ from torch import Tensor
 from ftn_platform import storage
 from ftn_platform.errors import DamagedError
 from ftn_platform.inference import read_weights
-from ftn_platform.inference.saved import read_model
+from ftn_platform.inference.saved_model import read_model
 from ftn_platform.training import Checkpoints
 from ftn_platform.workflow.plan import Job
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from ftn_platform.data.shards import Entry, ImageSet
+from ftn_platform.data.shard_format import Entry, ImageSet
 from ftn_platform.images import Picture, decode
 
 _CELLS, _SAMPLES = 6, 16

@@ -22,6 +22,25 @@ from ftn_platform.tracking.champion import champion_stack
 FIRST = "models:/study/1"
 
 
+@pytest.fixture
+def collapsed_dial(trained):
+    """A dial with `trained`'s very ends, whose far end has two layers scaled up and down by the same factor.
+
+    The scales cancel at α = 1 but not on the way there, where training that sees only the ends never looks.
+    """
+    far = trained.fold(1)
+    with torch.no_grad():
+        for parameter in far.tail[3].parameters():
+            parameter.mul_(256)
+        far.tail[5].weight.div_(256)
+    dial = ftn.attach(trained.network, ftn.DNI())
+    dial.task, dial.calibration = trained.task, trained.calibration
+    for names, transition in zip(dial.adapter.stacks, dial.adapter.transitions, strict=True):
+        offsets = [far.get_parameter(name) - trained.network.get_parameter(name) for name in names]
+        transition.offset.data.copy_(torch.stack(offsets).flatten(1))
+    return dial
+
+
 def champion():
     version = ChampionAlias("study").version
     return version and version.address
@@ -47,9 +66,9 @@ def test_the_gate_scores_the_images_that_ranked_the_version_and_records_who_when
 
 
 def test_python_promotes_and_rolls_back_with_the_results_that_the_commands_print(
-    cli, register, trained, hollow, photos
+    cli, register, trained, collapsed_dial, photos
 ):
-    second, collapsed = register(trained), register(hollow)
+    second, collapsed = register(trained), register(collapsed_dial)
     assert ftn.promote(FIRST)["outcome"] == "promoted"
     dry_run = ftn.promote(second, data=photos / "validation", dry_run=True)
     assert dry_run == cli("promote", second, "--data", photos / "validation", "--dry-run", "--json").json
@@ -81,11 +100,11 @@ def test_the_commands_print_both_scores_and_what_to_do_next(cli, register, train
     assert f"{FIRST} is the champion again, in place of version 2." in cli("rollback", "study").out
 
 
-def test_good_ends_with_a_bad_middle_are_refused_even_with_no_champion(cli, register, trained, hollow):
+def test_good_ends_with_a_bad_middle_are_refused_even_with_no_champion(cli, register, trained, collapsed_dial):
     x = torch.rand(1, 3, 16, 16)
     for end in (0, 1):
-        torch.testing.assert_close(hollow(x, alpha=end), trained(x, alpha=end), atol=1e-3, rtol=0)
-    address = register(hollow)
+        torch.testing.assert_close(collapsed_dial(x, alpha=end), trained(x, alpha=end), atol=1e-3, rtol=0)
+    address = register(collapsed_dial)
     assert "collapses between its ends. At level 50, α = 0.50 scores" in refusal(cli("promote", address, "--json"))
     assert champion() is None
     assert find_version(address).tags["gate"].startswith("Refused by")

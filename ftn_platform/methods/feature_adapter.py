@@ -8,7 +8,7 @@ from typing import Any, cast
 from torch import Tensor, nn
 
 from ftn_platform.errors import UserError
-from ftn_platform.methods.maps import LayoutMismatch, check_layout, mix_outputs
+from ftn_platform.methods.alpha_maps import LayoutMismatch, check_layout, mix_outputs
 from ftn_platform.methods.method import Adapter, GradientFlow, matching, resize_map
 
 CONVOLUTIONS = (nn.Conv2d, nn.ConvTranspose2d)

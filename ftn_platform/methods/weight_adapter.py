@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from ftn_platform.errors import UserError
-from ftn_platform.methods.maps import mix_layers, mix_outputs
+from ftn_platform.methods.alpha_maps import mix_layers, mix_outputs
 from ftn_platform.methods.method import Adapter, GradientFlow
 from ftn_platform.networks import clone
 
