@@ -63,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pool", type=float, default=1, help="in GB")
     pool = int(parser.parse_args().pool * 10**9)
-    # The pool turns no faster than once per quarter of a slot drawn, so this passes through the larger set.
+    # A chunk is replaced only after a quarter of its pixels are drawn, so these steps cover the larger set once.
     steps = math.ceil(10 * pool / 3 / 4 / (BATCH * PATCH**2))
     peaks = []
     with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""When the C allocator returns freed memory to the kernel."""
+"""Controlling when the C allocator returns freed memory to the kernel."""
 
 import ctypes
 import platform
@@ -7,7 +7,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """For processes that are ours alone. glibc would return each large feature map, and faulting it in is slow."""
+    """Makes glibc keep freed memory, since unmapping and faulting in each large feature map is slow.
+
+    It affects the whole process, so the Python API never calls it.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**28)

@@ -68,7 +68,7 @@ def adapt(
 ) -> dict[str, Any]:
     """Runs phase 2 and calibration in this process, and returns the α-sweep on the validation images.
 
-    `levels` are the level that the base serves and the one to reach. `settings` are further pipeline
+    `levels` are the base network's level and the level for α = 1. `settings` are further pipeline
     keys, such as `{"task.clip": False}`. If training fails, `model` stays as it was.
     """
     from ftn_platform.progress import StepBars
@@ -94,7 +94,7 @@ def adapt(
     splits = splits_of(pipeline)
     workers = Workers(pipeline.resources.gpus_per_worker, alone=True)
     trained = clone(model)
-    with StepBars() as bars, torch.autocast(workers.device.type, enabled=False):  # The caller's may be on.
+    with StepBars() as bars, torch.autocast(workers.device.type, enabled=False):  # The caller may be in autocast.
 
         def observe(event: object) -> None:
             if isinstance(event, Progress):

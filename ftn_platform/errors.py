@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 
 class UserError(ValueError):
-    """A mistake in what the user gave. The message names the cause and the cure."""
+    """A mistake in what the user gave. The message names the cause and the fix."""
 
 
 class DamagedError(UserError):

@@ -20,7 +20,7 @@ from ftn_platform.networks import architecture_of, clone, probe_input, read_stat
 
 # A quarter of an 8-bit step.
 _TOLERANCE = 1e-3
-# Even and odd, upright and lying, and none the size that a graph is traced at.
+# Even and odd, portrait and landscape, and all different from the size that a graph is traced at.
 _SIZES = ((64, 96), (53, 37), (9, 14))
 
 
@@ -67,7 +67,7 @@ def _as_checkpoint(dial: Dial, alpha: float, suffix: str) -> tuple[bytes, float]
 
 
 class _Traceable(nn.Module):
-    """α is fixed, or else the second input. It leaves out the dial's checks, which a graph cannot hold."""
+    """A dial without its input checks, which cannot be traced. α is fixed, or else the second input."""
 
     def __init__(self, dial: Dial, alpha: float | None) -> None:
         super().__init__()
@@ -89,8 +89,8 @@ def _as_onnx(dial: Dial, alpha: float | None) -> tuple[bytes, float]:
     """The file's content, and how far ONNX Runtime's outputs are from the model's."""
     import onnxruntime  # Slow to import, and only this format needs it.
 
-    _ = dial.train_mode_modules  # Found now, and not while tracing.
-    # Where a network pads only if it must, an awkward size makes the graph hold the padding.
+    _ = dial.train_mode_modules  # Computes this cached property before tracing starts.
+    # Some networks pad only when needed. Tracing at a prime size puts that padding into the graph.
     inputs = {
         "image": probe_input(dial, 1, dial.traits.colours, *(side + -side % dial.traits.padding for side in (131, 197)))
     }
@@ -136,7 +136,7 @@ def _convert(module: nn.Module, inputs: dict[str, Tensor]) -> bytes:
 
 @torch.no_grad()
 def _max_difference(dial: Dial, exported: Callable[[Tensor, float], Tensor], alphas: Sequence[float]) -> float:
-    """The largest difference between the outputs of the two. Raises if it could be seen."""
+    """The largest difference between the outputs of the dial and its export. Raises if it is over the tolerance."""
     worst, unit = 0.0, dial.traits.padding
     for height, width in _SIZES:
         x = probe_input(dial, 1, dial.traits.colours, height + -height % unit, width + -width % unit)
@@ -158,7 +158,7 @@ def _max_difference(dial: Dial, exported: Callable[[Tensor, float], Tensor], alp
 
 
 def _root_cause(error: BaseException) -> str:
-    """Of the first cause."""
+    """The type and the first line of the error at the root of the chain of causes."""
     while error.__cause__:
         error = error.__cause__
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"

@@ -1,4 +1,4 @@
-"""What a plug-in builds on."""
+"""The base classes and functions that plug-ins import."""
 
 from ftn_platform.methods import Adapter, Method, WeightAdapter
 from ftn_platform.methods.feature_adapter import Branch, FeatureAdapter

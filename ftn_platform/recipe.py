@@ -1,4 +1,4 @@
-"""Checking a pipeline against the registries, and filling in what it leaves to them."""
+"""Checking a pipeline, and filling in the defaults that depend on its task, network and method."""
 
 from ftn_platform import storage
 from ftn_platform.config import Choice, Pipeline
@@ -9,7 +9,7 @@ from ftn_platform.metrics import check_metrics
 from ftn_platform.networks import NETWORKS, Pretrained, Traits
 from ftn_platform.tasks import TASKS
 
-# A network that has trained for long sits in a narrow valley, which a method's full rate would leave.
+# A network that was trained to convergence loses quality when it is adapted at a method's full learning rate.
 _PRETRAINED_RATE_FACTOR = 0.1
 _FINE_TUNING_RATE = 1e-4
 
@@ -17,14 +17,14 @@ _FINE_TUNING_RATE = 1e-4
 def resolve(pipeline: Pipeline, traits: Traits | None = None) -> Pipeline:
     """`pipeline` with every default spelt out. It reads no data, so a mistake is reported at once.
 
-    `traits` are those of a network that the caller brings in place of the pipeline's.
+    Pass `traits` to use the caller's own network in place of the pipeline's.
     """
     task = TASKS.resolve(pipeline.task)
     network = NETWORKS.resolve(pipeline.network)
     method = METHODS.resolve(pipeline.method)
     data, base, adaptation = pipeline.data, pipeline.base, pipeline.adaptation
 
-    # A network that was trained elsewhere says how much it enlarges, and the task and the patch follow.
+    # A pretrained network fixes the upscaling factor, so the task and the patch size are adjusted to it.
     if pretrained := bool(traits) or isinstance(network, Pretrained):
         traits = traits or network.traits
         if task.input_follows_level and not task.folders and "levels" not in (pipeline.task.model_extra or {}):

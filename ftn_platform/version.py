@@ -1,4 +1,4 @@
-"""Which code is running."""
+"""Fingerprints of the source code of this package and of its plug-ins."""
 
 import hashlib
 import sys
@@ -17,14 +17,14 @@ def code_version() -> str:
 
 
 def plugin_versions(parts: Iterable[object]) -> dict[str, str]:
-    """The same for each other package that defines one of these tasks, networks or methods."""
+    """A source fingerprint for each other package that defines one of these tasks, networks or methods."""
     packages = {type(part).__module__.partition(".")[0] for part in parts} - {"ftn_platform"}
     return {name: _source_fingerprint(name) for name in sorted(packages)}
 
 
 @cache
 def _source_fingerprint(package: str) -> str:
-    """Read once, since a process goes on running the code that it imported."""
+    """Cached, since a process keeps running the code that it imported."""
     module = sys.modules[package]
     files = [path for folder in getattr(module, "__path__", ()) for path in sorted(Path(folder).rglob("*.py"))]
     sources = map(Path.read_bytes, files or [Path(str(module.__file__))])

@@ -1,4 +1,4 @@
-"""The GPU's figures, beside a plain PyTorch loop. It needs neither Ray nor MLflow.
+"""Training speed on a GPU, compared with a plain PyTorch loop. It needs neither Ray nor MLflow.
 
 With --small it runs on any machine, only to show that it works.
 """

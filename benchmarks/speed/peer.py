@@ -1,4 +1,4 @@
-"""BasicSR, in an environment of its own. It borrows this one's torch, so that both sides have the same kernels."""
+"""BasicSR, in an environment of its own. It uses this one's torch, so that both sides have the same kernels."""
 
 import json
 import subprocess

@@ -46,7 +46,7 @@ class Setting:
 
     @cached_property
     def sub_images(self) -> Path:
-        """The same, cut as BasicSR recommends: 480 pixels square, every 240."""
+        """The large images, cropped as BasicSR recommends: 480 pixels square, every 240."""
         folder = self.scratch / "sub-images"
         folder.mkdir()
         for file in sorted(self.large.iterdir())[:6]:  # Its speed does not depend on their number.
@@ -77,7 +77,7 @@ def new_network(pipeline: Pipeline) -> nn.Module:
 
 
 def steps_per_second(model: nn.Module, pipeline: Pipeline) -> float:
-    """Of the real training loop, with its data, after the first fifth of the steps."""
+    """The speed of the real training loop, with its data, after the first fifth of the steps."""
     times: list[tuple[int, float]] = []
 
     def note(event: object) -> None:

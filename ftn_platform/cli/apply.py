@@ -47,7 +47,7 @@ def run(arguments: Namespace) -> Reply:
     with StepBars() as bars:
         for done, (source, target) in enumerate(files, 1):
             try:
-                # Only the disk knows whether it takes a.png and A.png for one name.
+                # On a case-insensitive file system, a.png and A.png are one file.
                 if other := finished.get(_identity(target)):
                     raise UserError(f"{target} is the same file as {other} on this disk. Rename one of the inputs.")
                 if arguments.skip_existing and _exists(target):

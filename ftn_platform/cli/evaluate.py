@@ -31,7 +31,7 @@ class Grid(Settings):
 
 
 class Options(Settings):
-    """The keys of a pipeline that mean something for a finished model."""
+    """The pipeline keys that apply to evaluating a trained model."""
 
     seed: int = 0
     task: Choice
@@ -131,7 +131,7 @@ def _heading(evaluator: Evaluator) -> str:
 
 
 def _evaluate_checkpoint(arguments: Namespace, dial: Dial, evaluator: Evaluator) -> Reply:
-    """A network with no dial has only α = 0."""
+    """Scores a plain checkpoint, which has no dial, as a model with α = 0 alone."""
     levels = arguments.levels or evaluator.task.evaluation_levels(2)[: 2 if evaluator.task.input_follows_level else 1]
     measured = evaluator.measure({0: dial.network}, [Point(level, 0) for level in levels])
     rows = [LevelReport(point.level, 0, metrics, 0, metrics, {0: metrics}) for point, metrics in measured.items()]

@@ -1,4 +1,4 @@
-"""What a command answers with."""
+"""A command's output, as JSON and as text."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from rich.table import Table
 @dataclass(frozen=True)
 class Reply:
     document: dict[str, Any]
-    """For `--json`."""
+    """Printed with `--json`."""
     parts: Sequence[str | Table]
-    """For people."""
+    """Printed without `--json`."""
     failed: bool = False
 
     def show(self) -> None:

@@ -17,7 +17,7 @@ def run(arguments: Namespace) -> Reply:
     if occupied and arguments.out:
         raise refusal
     run_id, page = fetch_report(arguments.name, arguments.run)
-    # Under the default name, a report that can be fetched again is no loss.
+    # Under the default name, an unedited report may be replaced, since it can be fetched again.
     if occupied and (old := out.read_bytes()) != page and not is_logged_report(arguments.name, old):
         raise refusal
     storage.write_atomically(out, page)

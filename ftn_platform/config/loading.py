@@ -17,10 +17,10 @@ from ftn_platform.errors import UserError, unknown
 
 MAX_VARIANTS = 1000
 
-# What a recipe says about training its own network from scratch, which does not suit a checkpoint.
+# These keys are tuned for training from scratch, so they are dropped when a checkpoint is chosen.
 _FROM_SCRATCH = ("base.steps", "base.learning_rate")
 
-# Spelt out, so that a later change of name is seen as one.
+# The default names are set explicitly, so that `override` notices when a later layer changes one.
 _DEFAULT_CHOICES = {f"{key}.name": Pipeline.model_fields[key].default.name for key in ("task", "network", "method")}
 
 # A wheel holds the shipped folders in this package; a checkout has them at its top.
@@ -71,7 +71,7 @@ def load_sweep(source: str, overrides: Mapping[str, Any]) -> Sweep:
     }
     ranges = {key: own for key, own in ranges.items() if key not in overrides}
     samples = file.samples if ranges and file.samples else 1
-    # Optuna needs some scores to go by. A third of the samples is also how many it has under way at once.
+    # Optuna starts from random samples. Their number, a third of all, is also how many trials run at once.
     first = random_samples(ranges, min(max(samples // 3, 2), samples) if file.sampler == "optuna" else samples)
     variants = {
         variant_name(name, parameters) or path.stem: sampled(template, parameters)
@@ -100,7 +100,7 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
 
 
 def override(values: Mapping[str, Any], *layers: Mapping[str, Any]) -> dict[str, Any]:
-    """`values` with each layer laid over it. A layer may nest its keys or join them with dots.
+    """`values`, updated by each layer in turn. A layer may nest its keys or join them with dots.
 
     A layer that changes a section's `name` drops that section's earlier options, which were the old
     choice's. `network.checkpoint` chooses the network `pretrained`, and the change to that

@@ -1,4 +1,4 @@
-"""Reading YAML as people type it, within limits."""
+"""Parsing YAML with limits on its size, and refusing values that are easy to misread."""
 
 import itertools
 import re

@@ -27,26 +27,26 @@ class Pair(Settings):
 
 class Data(Settings):
     train: str = Field(min_length=1)
-    """Images to learn from."""
+    """Training images."""
     validation: str | None = Field(None, min_length=1)
-    """Images that calibrate and rank. Unset, a few are held out of `train`."""
+    """Images for calibration and ranking. By default, some are held out of `train`."""
     test: str | None = Field(None, min_length=1)
-    """Images that are only reported on."""
+    """Images for the final report. They affect no decision."""
     patch: int = Field(48, ge=8)
     """Side of a training patch, in pixels of the clean image."""
     batch: PositiveInt = 16
     """Patches per step, over all workers."""
     shuffle_colours: bool = False
-    """Permute each patch's colour channels, which makes a handful of photos go further."""
+    """Permute each patch's colour channels, as augmentation for small data sets."""
     pool: Size = Field(ByteSize(2_000_000_000), gt=0)
-    """The most decoded pixels a worker holds, such as `2GB`."""
+    """The size of each worker's buffer of decoded images, such as `2GB`."""
 
 
 class Phase(Settings):
     steps: int
     """Optimiser steps."""
     learning_rate: PositiveFloat | None = None
-    """Adam's peak rate. Unset, the network (base) or the method (adaptation) gives it."""
+    """Adam's peak learning rate. The default comes from the network (base) or the method (adaptation)."""
     warmup: float = Field(0.05, ge=0, le=1)
     """The share of the steps over which the rate rises."""
     decay: Literal["cosine", "none"] = "cosine"
@@ -54,7 +54,7 @@ class Phase(Settings):
     clip_norm: PositiveFloat | None = 1.0
     """The largest gradient norm; `null` turns clipping off."""
     ema: float = Field(0.999, ge=0, lt=1)
-    """Decay of the weight average that is validated and kept; 0 keeps the last weights."""
+    """Decay of the EMA of the weights, which is what is validated and saved; 0 keeps the last weights."""
 
 
 class Base(Phase):
@@ -71,7 +71,7 @@ class Adaptation(Phase):
 
 class Specialists(Settings):
     steps: NonNegativeInt = 0
-    """If positive, a network is trained from scratch this long at each level, as the yardstick for the dials."""
+    """If positive, a network is trained from scratch this long at each level, as a baseline for the dials."""
 
 
 class Training(Settings):
@@ -80,7 +80,7 @@ class Training(Settings):
     compile: bool | None = None
     """Compile the step. Unset, on for GPUs that can, if there is a C++ compiler."""
     accumulation: PositiveInt = 1
-    """Passes that each worker splits its share of a batch into, to save memory."""
+    """Gradient accumulation: the micro-batches that each worker splits its share of a batch into."""
     validations: NonNegativeInt = 10
     """Validations during each phase."""
     early_stopping: bool = False
@@ -131,7 +131,7 @@ class Pipeline(Settings):
     storage: str | None = Field(None, min_length=1)
     """A folder or URL for shards, checkpoints and models that every worker reaches. Unset, `FTN_HOME`."""
     promote: bool = False
-    """Put the winner through the gate of `ftn promote`."""
+    """Run `ftn promote` on the best model."""
     task: Choice = Choice(name="denoise")
     network: Choice = Choice(name="adafm-net")
     method: Choice = Choice(name="ftn-full")
@@ -155,7 +155,7 @@ class Pipeline(Settings):
     @field_validator("storage")
     @classmethod
     def _storage_is_meant_as_a_folder(cls, storage: str | None) -> str | None:
-        """Any text could name a new folder, so a slip would go unnoticed."""
+        """Refuses likely typos. Any text is a valid folder name, so they would otherwise go unnoticed."""
         if storage and re.fullmatch(r"none|null|nil|true|false|yes|no|on|off", storage, re.IGNORECASE):
             raise ValueError(f"write null to use FTN_HOME, or ./{storage} for a folder of that name.")
         if storage and re.match(r"\$[\w{]|%\w+%", storage):

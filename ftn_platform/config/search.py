@@ -47,7 +47,7 @@ class Range(Settings):
         return self.rounded(generator.uniform(*self.bounds))
 
     def rounded(self, value: float) -> float:
-        """To a thousandth of the value or of the range, so that a variant's name can hold it exactly."""
+        """Rounds to about three digits of the value or of the range, so that a variant's name can hold it exactly."""
         if self.randint:
             return value
         low, high = self.bounds
@@ -61,7 +61,7 @@ class Search:
 
     ranges: dict[str, Range]
     samples: int
-    """For each template."""
+    """The number of samples for each template."""
     templates: dict[str, dict[str, Any]]
     """By name, the values of each variant that is sampled for."""
     first: list[Parameters]
@@ -72,7 +72,7 @@ class Search:
 
 
 def random_samples(ranges: Mapping[str, Range], count: int) -> list[Parameters]:
-    """Distinct, and the same each time. A larger `count` only adds to them. A small space may have fewer."""
+    """Draws up to `count` distinct samples, deterministically. A larger `count` keeps the earlier samples."""
     generators = {key: random.Random(key) for key in ranges}
     samples: list[Parameters] = []
     for _ in range(count * _DRAWS_PER_SAMPLE):

@@ -74,7 +74,7 @@ class Named(Settings):
 
 
 class Choice(Named):
-    """A name with options that only its registry can check."""
+    """The name of a network, method or task with unvalidated options, which `Registry.resolve` validates."""
 
     model_config = ConfigDict(extra="allow")
 

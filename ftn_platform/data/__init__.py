@@ -1,4 +1,4 @@
-"""From wherever images are to batches of patches."""
+"""The data pipeline: sources, shards, splits, and batches of training patches."""
 
 from ftn_platform.data.files import images_among, list_files, no_images
 from ftn_platform.data.pairs import PairedSet, pair_up

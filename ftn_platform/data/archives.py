@@ -33,12 +33,12 @@ def read_archive(path: Path, name: str, wanted: Callable[[str], bool]) -> Iterat
                 yield from _tar_members(file, path.stat().st_size, wanted)
     except (zipfile.BadZipFile, tarfile.TarError, BadGzipFile, zlib.error, lzma.LZMAError, EOFError):
         raise UserError(f"{name} is damaged or cut short. Download or copy it again.") from None
-    except RuntimeError:  # zipfile's error for both.
+    except RuntimeError:  # zipfile raises it for a password and for an unsupported compression.
         raise UserError(f"{name} needs a password, or has a rare compression. Unpack it and give the folder.") from None
 
 
 def shuffled_order(name: str) -> str:
-    """A sort key. Neighbours in a folder are often alike, and the pool holds neighbours in the shards."""
+    """A sort key that shuffles files. Adjacent files are often alike, and the pool loads runs of adjacent ones."""
     return storage.fingerprint(name)
 
 

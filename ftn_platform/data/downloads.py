@@ -59,7 +59,7 @@ def local_copy(file: File, advance: Callable[[float], None]) -> Iterator[Path]:
 
 
 def _extend(file: File, target: Path, advance: Callable[[float], None]) -> bool:
-    """Returns whether the copy is whole. Only an attempt that gets nothing fails, so hours of download survive."""
+    """Continues a download, and returns whether it is complete. It raises only if this attempt got no bytes."""
     with target.open("ab") as copy:
         start = copy.tell()
         try:

@@ -45,7 +45,7 @@ def duplicates(ones: ImageSet, others: ImageSet) -> list[Entry]:
         return _alike(grey(ones, nearest), grey(others, entry))
 
     shared = [entry for entry in others.entries if entry.digest in digests or has_lookalike(entry)]
-    if len(shared) == len(others):  # A set of dark frames is still the same set.
+    if len(shared) == len(others):  # If every image is shared, blank ones count too.
         return shared
     distinct = {entry.digest: entry for entry in shared}
     blank = {digest for digest, entry in distinct.items() if _is_blank(others, entry)}
@@ -67,6 +67,6 @@ def _cells(entry: Entry) -> np.ndarray:
 
 
 def _alike(one: np.ndarray, other: np.ndarray) -> bool:
-    """Different pictures of a plain wall are close too, so the gap must also be small beside the contrast."""
+    """Whether two images are near-equal, also relative to their contrast, as any two plain images are close."""
     gap = abs(one - other)
     return bool(gap.max() <= _MAX_ANYWHERE and np.sqrt(np.square(gap).mean()) < min(_MAX_RMS, one.std() / 20))

@@ -30,7 +30,7 @@ class File:
     """It may hold credentials."""
     size: int | None
     version: str
-    """Changes when the content does, and costs no reading."""
+    """Metadata that changes with the content, such as the modification time or ETag."""
 
     @property
     def stamp(self) -> str:

@@ -134,7 +134,7 @@ class Groups:
 
 @dataclass(frozen=True)
 class _Sketch:
-    """Enough of an image to compare it with another of its size."""
+    """A small summary of an image, for comparing it with another of the same size."""
 
     small: np.ndarray
     """Its grey values, shrunk."""

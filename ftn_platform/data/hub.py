@@ -34,7 +34,7 @@ class HubSet:
 
     @classmethod
     def parse(cls, location: str) -> Self:
-        """Needs neither `datasets` nor the network."""
+        """Parses an hf:// address, without importing `datasets` or using the network."""
         if storage.redact(location) != location:
             raise UserError(f"The address of {storage.redact(location)} holds credentials. Put the token in HF_TOKEN.")
         address, _, query = location.removeprefix("hf://").partition("?")
@@ -57,7 +57,7 @@ class HubSet:
             return str(HfApi().dataset_info(self.path, revision=self.revision, timeout=30).sha)
 
     def images(self, version: str, bars: StepBars) -> Iterator[ImageFile]:
-        """The stored files themselves. Left to decode, `datasets` would take 16-bit colour down to 8 bits."""
+        """Yields the stored files undecoded, because `datasets` would decode 16-bit colour to 8 bits."""
         try:
             import datasets
         except ImportError:

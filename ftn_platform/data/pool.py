@@ -1,4 +1,4 @@
-"""A bounded pool of decoded pixels, from which whole batches are cut on the device."""
+"""The pool: a bounded buffer of decoded images, from which batches of patches are cropped on the device."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
@@ -42,12 +42,12 @@ def fits_pool(images: ImageSet, data: Data, channels: int) -> bool:
 class Pool:
     """Batches of randomly cropped, flipped and transposed patches.
 
-    A set that fits is decoded once. A larger one is cut into chunks that pass through a ring of slots:
-    every few steps the oldest leaves, and the one decoded in the background joins. What the pool holds
+    A set that fits is decoded once. A larger one is split into chunks that stream through a ring buffer:
+    every few steps, a chunk decoded in the background replaces the oldest. What the pool holds
     depends on the step and never on timing, so `batch` is a pure function of its step.
 
     The pairs of one level are held as one image with the clean channels and then the degraded ones, whose
-    pixels are repeated if they are fewer. So both are cut and turned alike.
+    pixels are repeated if they are fewer. So both get the same crop and flips.
     """
 
     def __init__(
@@ -167,7 +167,7 @@ def _split_into_chunks(images: ImageSet, area: int) -> list[ImageSet]:
 
 
 def _upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """Only a copy from pinned memory leaves the host free to run ahead of a GPU."""
+    """Copies `tensor` to `device`. It is pinned first, since only then is a copy to a GPU asynchronous."""
     if tensor.is_cpu and device.type == "cuda":
         tensor = tensor.pin_memory()
     return tensor.to(device, non_blocking=device.type == "cuda")

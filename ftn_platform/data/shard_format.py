@@ -35,7 +35,7 @@ class Entry:
     height: PositiveInt
     width: PositiveInt
     digest: str
-    """Of the decoded pixels, so it finds one image under two names or formats."""
+    """A hash of the decoded pixels, so it is equal for one image under two names or formats."""
     thumbnail: str
     """A few grey values in hexadecimal, which barely move when the image is saved again."""
     checksum: int
@@ -53,9 +53,9 @@ class Entry:
 @dataclass(frozen=True)
 class Manifest:
     source: str
-    """The stamp of what was sharded."""
+    """The `stamp` of the source that was sharded."""
     shards: list[int]
-    """Each one's size."""
+    """The size of each shard, in bytes."""
     images: list[Entry]
     skipped: list[str]
     """What is wrong with each file that was left out."""
@@ -74,7 +74,7 @@ class ImageSet:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Depends on the pixels and their order, not on where they are."""
+        """A hash of the images' pixels and order. It does not depend on where they are stored."""
         return storage.fingerprint([entry.digest for entry in self.entries])
 
     def subset(self, entries: Iterable[Entry]) -> Self:
@@ -114,7 +114,7 @@ def is_shard_name(name: str) -> bool:
 
 
 def holds_shards(folder: UPath) -> bool:
-    """Other tools write a file called manifest.json too."""
+    """Whether `folder` has our manifest and shards. Other tools also write a manifest.json."""
     with storage.reaching(folder):
         return (folder / MANIFEST).exists() and any(map(is_shard_name, _sizes(folder)))
 

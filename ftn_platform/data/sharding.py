@@ -70,7 +70,7 @@ def write_shards(location: str, folder: UPath, shard_bytes: int = SHARD_BYTES) -
 
 
 def _mark_unfinished(folder: UPath) -> None:
-    """Makes sure that `folder` holds nothing but what an interrupted run of ours left."""
+    """Marks `folder` as being written. It must be empty, except for an interrupted run's shards, which are removed."""
     if (folder / _UNFINISHED).exists() and not (folder / MANIFEST).exists():
         for leftover in [file for file in folder.iterdir() if is_shard_name(file.name)]:
             leftover.unlink()
@@ -80,7 +80,7 @@ def _mark_unfinished(folder: UPath) -> None:
 
 
 def _write(source: Source, folder: UPath, shard_bytes: int) -> None:
-    """The manifest comes last, so a set that has one is whole.
+    """Writes the shards and then the manifest, so a folder that has a manifest is complete.
 
     One source always gives the same bytes, so machines that write it to one bucket at once do no harm.
     """

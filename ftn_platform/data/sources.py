@@ -1,4 +1,4 @@
-"""What a location stands for: a folder, archives, shards, a published set or a Hugging Face data set."""
+"""Opening a data source: a folder, archives, shards, a published set or a Hugging Face data set."""
 
 import logging
 import re
@@ -51,7 +51,7 @@ class Source:
     label: str
     """The location without its credentials."""
     stamp: str
-    """Changes when the images do, and costs no reading."""
+    """A hash of the files' names, sizes and versions. It changes with the images, and needs none to be read."""
     images: Callable[[StepBars], Images]
     sharded: ImageSet | None = None
     """Set if the images are in shards of ours already."""
@@ -129,7 +129,7 @@ def _split(location: str) -> tuple[str, str]:
 
 
 def _is_name(place: str) -> bool:
-    """A folder that is called `coco` wins over the name."""
+    """Whether `place` names a known data set. A local folder of that name takes precedence."""
     looks_named = place in _NAMES or place.startswith(tuple(f"{name.partition(':')[0]}:" for name in _NAMES))
     if not looks_named or Path(place).exists():
         return False
@@ -139,7 +139,7 @@ def _is_name(place: str) -> bool:
 
 
 def _is_web_file(url: str) -> bool:
-    """Any other web address is a folder of our shards."""
+    """Whether `url` names an archive or an image. Any other URL is taken to be a folder of our shards."""
     return is_archive(web_name(url)) or is_image_name(web_name(url))
 
 

@@ -1,4 +1,4 @@
-"""The α-sweep: a dial's metrics over levels × α, and what follows from them."""
+"""The α-sweep: a dial's metrics over a grid of levels and α, and the calibration and report made from them."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -28,7 +28,7 @@ class LevelReport:
     """What `Dial.alpha_for` gives for the level."""
     metrics: dict[str, float]
     best_alpha: float
-    """The best α on these very images, as in the paper's grid search."""
+    """The best α on the evaluated images themselves, as in the paper's grid search."""
     best_metrics: dict[str, float]
     curve: dict[float, dict[str, float]]
     """The metrics at each α of the grid."""
@@ -44,9 +44,9 @@ class LevelReport:
 class Report:
     levels: list[LevelReport]
     collapsed: bool
-    """At some inner level, the α meant for it scores worse than both ends do."""
+    """Whether, at some inner level, the nominal α scores worse than both α = 0 and α = 1."""
     distance_from_linear: float
-    """The mean distance, over the inner levels, between the best α and the α meant for the level."""
+    """The mean distance, over the inner levels, between the best α and the nominal α."""
     images: int
     protocol: dict[str, Any]
 
@@ -77,7 +77,7 @@ class AlphaSweep:
         return {point: self._table[point] for point in points}
 
     def calibrate(self, count: int) -> Calibration:
-        """Finds the best α for each of the task's `count` stops. The ends stay at 0 and 1, and α never falls."""
+        """Finds the best α for each of `count` levels. The ends stay at 0 and 1, and α is made monotonic."""
         levels = self._evaluator.task.evaluation_levels(count)
         if not self._evaluator.task.calibrated:
             return Calibration(levels=tuple(levels), alphas=tuple(map(self._evaluator.task.nominal_alpha, levels)))

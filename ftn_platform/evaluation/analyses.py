@@ -1,4 +1,4 @@
-"""What a dial costs, how far it moves the filters, and samples of what it does."""
+"""A dial's parameter and operation counts, its filters' distance from the base's, and sample outputs."""
 
 from collections.abc import Callable
 

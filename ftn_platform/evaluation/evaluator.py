@@ -32,7 +32,7 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Images and a task. An image's degradation depends only on its pixels, the level and the seed."""
+    """Scores networks on a set of images for a task. An image's degradation depends on its pixels, level and seed."""
 
     task: Task
     images: ImageSet
@@ -42,7 +42,7 @@ class Evaluator:
     crop: int | None = None
     """Use only the centre of each image, at most this wide and high."""
     extra: tuple[str, ...] = ()
-    """Metrics beyond the task's own."""
+    """Metrics to measure in addition to the task's."""
     gather: Gather = map
 
     def __post_init__(self) -> None:
@@ -57,7 +57,7 @@ class Evaluator:
                 )
 
     def protocol(self) -> dict[str, Any]:
-        """All that decides a score, apart from the model."""
+        """Everything except the model that a score depends on."""
         return {
             "task": self.task.protocol(),
             "data": self.images.fingerprint,
@@ -73,7 +73,7 @@ class Evaluator:
     def measure(
         self, networks: Mapping[float, Callable[[Tensor], Tensor]], points: Iterable[Point]
     ) -> dict[Point, dict[str, float]]:
-        """Each point's figures, as means over the images, and its `score`. `networks` has one for each α."""
+        """Each point's metrics, as means over the images, and its `score`. `networks` has one for each α."""
         task = self.task
         runs = {point: point if task.input_follows_level else Point(0, point.alpha) for point in points}
         distinct = sorted(set(runs.values()))
@@ -120,7 +120,7 @@ class Evaluator:
         return self.task.degrade(clean, level, torch.Generator().manual_seed(seed))
 
     def output(self, network: Callable[[Tensor], Tensor], degraded: Tensor) -> Tensor:
-        """What a saved file would hold."""
+        """The network's output, clipped and rounded to 8 bits."""
         return quantise(run_tiled(network, degraded, self.traits))
 
     @property
@@ -128,7 +128,7 @@ class Evaluator:
         return list(dict.fromkeys(self.task.metrics + self.extra))
 
     def _cut(self, pixels: np.ndarray, entry: Entry, shrunk: int) -> Tensor:
-        """The part that is scored, of `entry` or of an image that is `shrunk` times smaller."""
+        """Crops `pixels` to the scored region. They are those of `entry`, downscaled by the factor `shrunk`."""
         height, width = self._size(entry)
         # A whole image loses its last rows and columns, as in the super-resolution papers.
         spare = (entry.height - height, entry.width - width) if self.crop else (0, 0)
@@ -144,7 +144,7 @@ class Evaluator:
 def evaluators(
     pipeline: Pipeline, splits: Splits, traits: Traits, device: torch.device, gather: Gather = map
 ) -> dict[str, Evaluator]:
-    """One for `validation`, and one for `test` if there are test images. The last has the extra metrics.
+    """The evaluators for `validation` and, if there are test images, `test`. The last has the extra metrics.
 
     Their noise does not follow the pipeline's seed, so that all runs are scored on the same inputs.
     """

@@ -1,4 +1,4 @@
-"""The one image reader and writer."""
+"""Reading and writing images, for training, evaluation and serving alike."""
 
 from ftn_platform.images.codec import MAX_FILE_BYTES, check_file_size, decode, decode_for_output, encode
 from ftn_platform.images.formats import OTHER_SUFFIXES, SUFFIXES, format_of, is_hidden, is_image_name

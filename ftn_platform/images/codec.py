@@ -19,7 +19,7 @@ from ftn_platform.images.picture import SCREEN_DPI, Picture, to_eight_bits
 
 MAX_PIXELS = 150_000_000
 MAX_FILE_BYTES = 2_000_000_000
-MAX_OUTPUT_BYTES = 4_000_000_000  # Of pixels. TIFF and BMP files end at 2³² bytes.
+MAX_OUTPUT_BYTES = 4_000_000_000  # Uncompressed. TIFF and BMP files are limited to 2³² bytes.
 
 _CHANNELS = {"b-w": 1, "grey16": 1, "srgb": 3, "rgb16": 3}
 _MM_PER_INCH = 25.4
@@ -36,7 +36,7 @@ def decode(content: bytes, name: str) -> Picture:
 def decode_for_output(content: bytes, name: str, suffix: str, scale: int, keep_metadata: bool = True) -> Picture:
     """As `decode`, for a picture that is to be enlarged by `scale` and written to a `suffix` file.
 
-    It refuses what could not be written, so that no work is spent on it. The size is judged from the header.
+    It refuses what could not be written, so that no work is spent on it. The size is read from the header.
     """
     target = BY_SUFFIX[suffix.lower()]
     with _reading(content, name) as (kind, image):
@@ -154,7 +154,7 @@ def _open(content: bytes, kind: Format, name: str) -> pyvips.Image:
 
 
 def _is_plain_ycbcr(tiff: bytes) -> bool:
-    """libvips would pass these channels off as RGB. It converts them only under JPEG compression."""
+    """Whether a TIFF is YCbCr without JPEG compression, which libvips would misread as RGB."""
     tags = PIL.Image.Exif()
     if b"*" in tiff[:4]:  # Not BigTIFF.
         tags.load(tiff)

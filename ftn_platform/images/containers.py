@@ -1,6 +1,6 @@
 """Where each file format keeps EXIF, XMP and IPTC.
 
-libvips moves only some of these between formats, and passes one format's wrapping off as another's content.
+libvips moves only some of these between formats, and copies one format's headers into another as data.
 """
 
 import hashlib
@@ -45,7 +45,7 @@ _MAX_PARTS = 10**6
 
 
 def read_metadata(content: bytes, kind: Format, name: str) -> Metadata:
-    """The metadata in a file's `content`. A damaged block is passed over, since the picture may be whole."""
+    """The metadata in a file's `content`. A damaged block is skipped, since the pixels may be intact."""
     readers = {JPEG.name: _read_jpeg, PNG.name: _read_png, WEBP.name: _read_webp, TIFF.name: _read_tiff}
     metadata = readers[kind.name](content) if kind.name in readers else Metadata()
     if max(len(metadata.exif), len(metadata.xmp) + len(metadata.extended_xmp), len(metadata.iptc)) > MAX_BLOCK_BYTES:

@@ -51,12 +51,12 @@ BMP = Format("bmp", (".bmp",), rb"BM")
 
 BY_SUFFIX = {suffix: kind for kind in (PNG, JPEG, WEBP, TIFF, BMP) for suffix in kind.suffixes}
 SUFFIXES = tuple(BY_SUFFIX)
-# Pictures that cannot be read. Users are told of these, while other files are passed over in silence.
+# Pictures that cannot be read. Users are told of these, while other files are skipped silently.
 OTHER_SUFFIXES = (".arw", ".avif", ".cr2", ".cr3", ".dng", ".exr", ".gif", ".heic", ".heif", ".jxl", ".nef", ".ppm")
 
 
 def format_of(content: bytes) -> Format | None:
-    """What a file is, whatever it is called."""
+    """The format of a file, from its first bytes and not its name."""
     return next((kind for kind in BY_SUFFIX.values() if re.match(kind.signature, content, re.DOTALL)), None)
 
 

@@ -1,4 +1,4 @@
-"""What a file says about its picture, and how that is corrected for a processed copy."""
+"""An image's EXIF, XMP and IPTC metadata, and updating it for a processed copy."""
 
 import re
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class Metadata:
         return bool(self.exif or self.xmp or self.iptc)
 
     def corrected(self, width: int, height: int, dpi: tuple[float, float]) -> "Metadata":
-        """For an upright picture of this size. Thumbnails are dropped, as they show the old picture."""
+        """This metadata for an upright picture of this size, without the thumbnails of the old picture."""
         exif = self.exif and _correct_exif(self.exif, width, height, dpi)
         xmp, extended_xmp = (_correct_xmp(packet, width, height) for packet in (self.xmp, self.extended_xmp))
         return Metadata(exif, xmp, self.iptc, extended_xmp)

@@ -15,7 +15,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 @dataclass(frozen=True)
 class Picture:
-    """An upright image with what must survive a round trip."""
+    """An upright image, with the transparency, profile and metadata that are written back with it."""
 
     pixels: np.ndarray
     """(H, W, 1) or (H, W, 3), uint8 or uint16."""
@@ -24,7 +24,7 @@ class Picture:
     profile: bytes | None = None
     """The ICC profile."""
     dpi: tuple[float, float] = SCREEN_DPI
-    """Across and down."""
+    """Horizontal and vertical."""
     metadata: Metadata | None = None
     """As the input file had it. `encode` corrects it for these pixels."""
 

@@ -1,4 +1,4 @@
-"""Keeping the colour of invisible pixels away from visible ones."""
+"""Stopping the colour of transparent pixels from bleeding into visible ones."""
 
 from dataclasses import replace
 

@@ -37,7 +37,7 @@ _ADAPTER_LOCK = threading.RLock()
 
 
 class Calibration(Settings):
-    """The α found for each of a few levels, joined by straight lines."""
+    """A piecewise-linear map from level to α."""
 
     levels: tuple[float, ...]
     alphas: tuple[float, ...]
@@ -107,14 +107,14 @@ class Dial(nn.Module):
         with _ADAPTER_LOCK:
             if not (torch.is_grad_enabled() and self.train_mode_modules):
                 return self.adapter(self.network, x, alpha)
-            # Training mode rounds differently, so it gives only the gradients.
+            # Training mode rounds differently, so the value comes from evaluation mode, and the gradient from training.
             with torch.no_grad():
                 exact = self.adapter(self.network, x.clone(), alpha)
             differentiable = self.training_forward(x, alpha)
             return exact + (differentiable - differentiable.detach())
 
     def training_forward(self, x: Tensor, alpha: Tensor) -> Tensor:
-        """`forward` for the training step, with no check that would wait for the device."""
+        """`forward` for the training step, without the input checks, which would synchronise with the GPU."""
         with training_mode(self.train_mode_modules):
             return self.adapter(self.network, x, alpha)
 
@@ -126,17 +126,17 @@ class Dial(nn.Module):
             return self.adapter.fold(self.network, check_alpha(alpha))
 
     def at(self, alpha: float) -> Callable[[Tensor], Tensor]:
-        """The quickest way to run many inputs at one α."""
+        """A callable for a fixed α, folded if the method allows. It is the fastest way to run many inputs."""
         return self.fold(alpha) if self.folds else partial(self, alpha=check_alpha(alpha))
 
     def alpha_for(self, level: float) -> float:
-        """The α that did best at `level` on the validation images."""
+        """The calibrated α for `level`, as found on the validation images."""
         if self.calibration is None:
             raise UserError("This model has no levels yet. Train it with ftn.adapt, or give α itself.")
         return self.calibration.alpha_for(level)
 
     def estimate_level(self, picture: Picture, file: bytes) -> float:
-        """The level of a degraded `picture` that was read from `file`, or the nearest that this dial serves."""
+        """The level of a degraded `picture` that was read from `file`, clamped to this dial's range."""
         if self.task is None:
             raise UserError("This model has no levels yet. Train it with ftn.adapt, or give α itself.")
         low, high = sorted(self.task.levels)

@@ -22,7 +22,7 @@ def to_best_device(dial: Dial) -> Dial:
 
 
 class Processor:
-    """A dial at one α or α-map. What comes out has the depth, colours and transparency that went in."""
+    """Applies a dial at one α or α-map. The output keeps the input's bit depth, channels and transparency."""
 
     def __init__(self, dial: Dial, alpha: float | Picture, tile: int = TILE) -> None:
         """An α-map is a picture with black for 0 and white for 1, stretched to each input's size."""

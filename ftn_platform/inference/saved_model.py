@@ -22,7 +22,7 @@ _KEYS = {"format", "network", "method", "task", "calibration", "weights", "sha25
 
 
 def write_weights(path: UPath, tensors: Mapping[str, Tensor]) -> str:
-    """Returns the file's digest."""
+    """Writes a safetensors file, and returns its SHA-256."""
     # safetensors refuses tensors that share memory or are channels-last.
     content = safetensors.torch.save({name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()})
     storage.write_atomically(path, content)
@@ -37,7 +37,7 @@ def read_weights(path: UPath, digest: str | None = None) -> dict[str, Tensor]:
 
 
 def write_model(folder: UPath, description: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    """Replaces a model that is already there, even a damaged one, but never files that another program wrote."""
+    """Saves a model. It replaces an existing one, even if damaged, but never another program's files."""
     if (folder / DESCRIPTION).exists():
         try:
             read_description(folder)
@@ -48,7 +48,7 @@ def write_model(folder: UPath, description: dict[str, Any], tensors: Mapping[str
                 ) from None
     elif folder.is_file():
         raise UserError(f"{folder} is a file, and a model is saved as a folder. Choose another name.")
-    # Named by content and removed only after the description moves on, so a crash leaves a whole model.
+    # The new weights get a new name, and the old ones are removed last, so a crash always leaves a loadable model.
     pending = folder / ".pending.safetensors"
     digest = write_weights(pending, tensors)
     name = f"weights-{digest[:12]}.safetensors"
@@ -82,7 +82,7 @@ def read_description(folder: UPath) -> dict[str, Any]:
 
 
 def read_model(folder: UPath) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The description and the weights. Raises `DamagedError` unless both are whole."""
+    """The description and the weights. Raises `DamagedError` unless both are intact."""
     description = read_description(folder)
     return description, read_weights(folder / description["weights"], description["sha256"])
 

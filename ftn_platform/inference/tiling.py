@@ -29,7 +29,7 @@ _STATISTICS_TOLERANCE = 0.5 / 255
 
 
 def run_padded(network: Callable[..., Tensor], traits: Traits, x: Tensor, *maps: Tensor) -> Tensor:
-    """`network(x, *maps)` in full single precision, on a copy of `x`, which some networks overwrite."""
+    """Runs `network(x, *maps)` without TF32, on a padded copy of `x`, which some networks modify in place."""
     height, width = x.shape[-2:]
     x = x.clone(memory_format=traits.layout)
     if any(extra := (0, -width % traits.padding, 0, -height % traits.padding)):
@@ -40,12 +40,12 @@ def run_padded(network: Callable[..., Tensor], traits: Traits, x: Tensor, *maps:
 
 @dataclass(frozen=True)
 class Span:
-    """One side of a tile, in input pixels."""
+    """The extent of a tile along one axis, in input pixels."""
 
     source: slice
-    """What the network sees."""
+    """The network's input, including the overlap."""
     own: slice
-    """The part of that which belongs to no other tile."""
+    """The tile without the overlap."""
     fade: int
     """The output fades into the next tile's over this many pixels on each side of their boundary."""
 
@@ -69,7 +69,7 @@ class Span:
 
 
 def spans(length: int, traits: Traits, tile: int) -> list[Span]:
-    """Even tiles of at most about `tile` output pixels, which overlap by the network's reach."""
+    """Splits an axis into even tiles of about `tile` output pixels or less, overlapping by the receptive radius."""
     unit = traits.multiple
     margin = -(-(traits.reach or 1) // unit) * unit
     whole = traits.reach is None or length <= max(tile // traits.scale, unit) + margin
@@ -86,11 +86,11 @@ def spans(length: int, traits: Traits, tile: int) -> list[Span]:
 
 
 def tiles(run: Run, height: int, width: int, traits: Traits, tile: int = TILE) -> Iterator[tuple[slice, slice, Tensor]]:
-    """The output piece by piece, with each piece's rows and columns. `run` processes part of the input.
+    """Yields the output in pieces, each with its rows and columns. `run` processes part of the input.
 
     It may be called several times for the same part. Each output pixel is in exactly one piece.
     """
-    # Tiles cost a network that pools several passes, and only approximate one that is not local.
+    # Avoid tiling if memory allows: global pooling needs several passes, and a non-local network is approximated.
     if (traits.pools or not traits.local) and height * width * traits.activations <= _MAX_UNTILED_VALUES * tile**2:
         tile = max(height, width) * traits.scale
     rows, columns = spans(height, traits, tile), spans(width, traits, tile)
@@ -137,7 +137,7 @@ def run_tiled(network: Callable[[Tensor], Tensor], x: Tensor, traits: Traits, ti
 
 @dataclass(frozen=True)
 class _Axis:
-    """How one side of a layer's features lies over the input."""
+    """The mapping from input pixels to a layer's features, along one axis."""
 
     ratio: float
     """Features per input pixel."""

@@ -13,7 +13,7 @@ from ftn_platform.methods.weight_adapter import Offset, WeightAdapter
 
 
 class AdaFM(Method):
-    """Follows each convolution but the last with a depth-wise one."""
+    """Adds a depth-wise convolution after every convolution except the last."""
 
     name: str = "adafm"
     kernel: Literal[1, 3, 5, 7] = 5
@@ -32,7 +32,7 @@ class AdaFM(Method):
 
     def adapter(self, network: nn.Module) -> Adapter:
         layers = self.chosen(network, CONVOLUTIONS, least=2)
-        layers.popitem()  # A filter after the last layer would leave marks along the image's border.
+        layers.popitem()  # A filter after the last layer would cause artefacts along the image's border.
         # Instance normalisation would undo a change of scale, so where one follows, AdaFM comes after that.
         norms = {
             name: (after, norm)

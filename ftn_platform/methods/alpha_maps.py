@@ -1,4 +1,4 @@
-"""α as a map."""
+"""Running a network with an α-map, which gives each pixel its own α."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ _run_every_knot = ContextVar("every_knot", default=False)
 
 @contextmanager
 def fixed_call_order() -> Iterator[None]:
-    """Inside, the values of a map do not change which layers run, so that tiles can share statistics call by call."""
+    """Makes the sequence of layer calls independent of the α-map's values, so tiles can share statistics by call."""
     token = _run_every_knot.set(True)
     try:
         yield
@@ -29,7 +29,7 @@ def fixed_call_order() -> Iterator[None]:
 
 
 class LayoutMismatch(Exception):
-    """A layer's output is not laid out as the images are."""
+    """A layer's output is not (B, C, H, W) with the images' batch size, so an α-map cannot be applied to it."""
 
 
 def check_layout(output: Tensor, images: Tensor) -> None:
@@ -40,16 +40,16 @@ def check_layout(output: Tensor, images: Tensor) -> None:
 def mix_layers(
     network: nn.Module, layers: Sequence[str], adapted: Mapping[str, Tensor], x: Tensor, alpha: Tensor
 ) -> Tensor | None:
-    """The paper's equation 3: each layer also runs with its `adapted` weights, and the map mixes the two outputs.
+    """The paper's equation 3: each layer also runs with its `adapted` weights, and the map blends the outputs.
 
-    None if that has no meaning: some layer works on tokens or windows, or its weights are used without calling it.
+    Returns None if a layer works on tokens or windows, or if its weights are used without calling it.
     """
     modules = [network.get_submodule(name) for name in layers]
     if not all(isinstance(module, _PIXELWISE) and not list(module.children()) for module in modules):
         return None
     if not all(name.rpartition(".")[2] in ("weight", "bias") for name in adapted):
         return None
-    # This copy holds the far weights themselves, so that gradients reach them.
+    # This copy holds the adapted tensors themselves, so that gradients reach them.
     adapted_network = copy.deepcopy(
         network, {id(weight): adapted.get(name, weight) for name, weight in network.named_parameters()}
     )
@@ -73,7 +73,7 @@ def mix_layers(
 def mix_outputs(run: Callable[[Tensor, Tensor], Tensor], x: Tensor, alpha: Tensor) -> Tensor:
     """Runs the whole network at a few values of α, and gives each pixel the blend of the two nearest to its own.
 
-    They are fixed, so that the tiles of an image agree. A constant map needs only its own α.
+    These values, the knots, are fixed so that all tiles of an image agree. A constant map needs just one run.
     """
     low, high = alpha.detach().aminmax()
     if low == high and not _run_every_knot.get():

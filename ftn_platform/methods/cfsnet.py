@@ -15,7 +15,7 @@ class CFSNet(Method):
 
     name: str = "cfsnet"
     layers: tuple[str, ...] | None = None
-    """The modules to double. Unset, a built-in network's blocks and enlarging convolutions."""
+    """The modules that get a parallel block. By default, a built-in network's blocks and upsampling convolutions."""
 
     @property
     def learning_rate(self) -> float:
@@ -29,7 +29,7 @@ class CFSNet(Method):
 
 
 class ParallelBlock(Branch):
-    """It starts as a copy of its block, so that a new dial changes nothing.
+    """A trainable copy of a block. It starts with the block's weights, so an untrained dial changes nothing.
 
     The published coefficients come from α through linear layers with no bias and no activation, which
     amounts to α times one vector.
@@ -50,7 +50,7 @@ class ParallelBlock(Branch):
         layer.register_forward_pre_hook(self._before)
 
     def _before(self, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        """The twin runs first and on a copy, because a block may overwrite its input."""
+        """Runs the parallel block first, on a copy of the input, because the original may modify it in place."""
         if self.alpha is not None:
             self._result = self.block(inputs[0].clone())
 

@@ -11,7 +11,7 @@ class DynamicNet(Method):
 
     name: str = "dynamic-net"
     layers: tuple[str, ...] | None = None
-    """The modules whose outputs are tuned. Unset, three in a built-in network."""
+    """The modules whose outputs are tuned. Built-in networks have three by default."""
 
     @property
     def learning_rate(self) -> float:

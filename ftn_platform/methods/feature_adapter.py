@@ -1,4 +1,4 @@
-"""Features as a function of α: the mechanism of the methods that add layers, and so cannot fold."""
+"""Adapters that add α times a learned branch to a layer's output. They add layers, so they cannot fold."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ class Branch(nn.Module, ABC):
     """Adds α times a learned change to the output of one layer."""
 
     alpha: Tensor | None = None
-    """Set only while the adapter runs the network, which is otherwise the plain base."""
+    """Set only during the adapter's forward pass. While it is None, the hooks do nothing."""
 
     @abstractmethod
     def forward(self, output: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ class Branch(nn.Module, ABC):
 
 class FeatureAdapter(Adapter):
     def __init__(self, network: nn.Module, branches: Mapping[str, Branch]) -> None:
-        """`branches` maps the names of layers to what follows them."""
+        """`branches` maps each layer's name to the branch that is added to its output."""
         super().__init__()
         self.layers = list(branches)
         self.branches = nn.ModuleList(branches.values())
@@ -68,7 +68,7 @@ class FeatureAdapter(Adapter):
 
 
 def chosen_layers(network: nn.Module, layers: Sequence[str] | None, default: str) -> dict[str, nn.Module]:
-    """The `layers` by name, else those in the network's attribute `default`."""
+    """The modules that match `layers` or, if that is unset, those listed in the network's attribute `default`."""
     if not (patterns := layers or getattr(network, default, None)):
         convolutions = [name for name, layer in network.named_modules() if isinstance(layer, CONVOLUTIONS)]
         raise UserError(

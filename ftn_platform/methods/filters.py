@@ -1,4 +1,4 @@
-"""Seeing the weights of any convolution or linear layer as a bank of filters."""
+"""Treating the weights of any convolution or linear layer as a bank of 2D filters."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ FILTER_LAYERS = (nn.modules.conv._ConvNd, nn.Linear)
 
 
 def filter_transitions(layers: Mapping[str, nn.Module], transition: Transition) -> dict[nn.Parameter, Transition]:
-    """`transition` for each layer's filters, and an offset for its other parameters, such as the bias.
+    """Assigns `transition` to each layer's filters, and `Offset` to its other parameters, such as the bias.
 
     Under weight or spectral normalisation, the filters are the parameter that the weight is derived from.
     """
@@ -36,7 +36,7 @@ def filter_transitions(layers: Mapping[str, nn.Module], transition: Transition) 
 
 @dataclass(frozen=True)
 class AsFilters:
-    """A transition for stacks of the shape (L, C_out, C_in, k, k), on weights that have another."""
+    """Applies a transition that expects the shape (L, C_out, C_in, k, k) to weights of another shape."""
 
     transition: Transition
     transposed_groups: int
@@ -59,5 +59,5 @@ class Rearranged(nn.Module):
         return self._swap(stack.reshape(*stack.shape[:3], -1, stack.shape[-1] if stack.ndim > 3 else 1))
 
     def _swap(self, stack: Tensor) -> Tensor:
-        """Exchanges inputs and outputs within each group, so it undoes itself."""
+        """Swaps the input and output channels within each group. It is its own inverse."""
         return stack.unflatten(1, (self.groups, -1)).transpose(2, 3).flatten(1, 2) if self.groups else stack

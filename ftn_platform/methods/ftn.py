@@ -24,7 +24,7 @@ class FTN(Method):
     depth: int = Field(2, ge=1, le=16)
     """Layers in each transition network; 3 is the paper's FTN-deeper."""
     spatial: bool = False
-    """Use depth-wise 3×3 convolutions, which mix a filter's taps and no channels, so `groups` is moot."""
+    """Use depth-wise 3×3 convolutions, which mix a filter's taps and no channels. `groups` is then ignored."""
 
     @model_validator(mode="before")
     @classmethod
@@ -39,7 +39,7 @@ class FTN(Method):
 
     @property
     def learning_rate(self) -> float:
-        # An Adam step moves a filter by about the root of the number of values that mix into it.
+        # An Adam step moves a filter by about the square root of the number of values that mix into it.
         return 3e-3 if self.spatial else 1e-3 * min(math.sqrt(self.groups), 4)
 
     def adapter(self, network: nn.Module) -> Adapter:
@@ -52,7 +52,7 @@ class FTN(Method):
 
 
 class FullFTN(FTN):
-    """FTN, and then a free offset for each weight, which reaches the filters that no mixing of the base's can."""
+    """FTN plus a learned offset for each weight, so it is not limited to mixtures of the base's filters."""
 
     name: str = "ftn-full"
 
@@ -68,8 +68,8 @@ class FullFTN(FTN):
 class FilterNetwork(nn.Module, ABC):
     """Linear layers with PReLUs between them, over a stack of filters of shape (L, C_out, C_in, k, k).
 
-    A layer holds its difference from the identity. That starts at zero, and the slopes at one, so a new
-    network returns its input exactly, and half precision rounds only the change.
+    Each layer is residual. The residuals start at zero and the slopes at one, so an untrained network
+    returns its input exactly, and half precision rounds only the residual.
     """
 
     def __init__(self, shape: torch.Size, depth: int, layer: tuple[int, ...]) -> None:
@@ -100,7 +100,7 @@ class ChannelMixing(FilterNetwork):
     def forward(self, filters: Tensor) -> Tensor:
         if filters.is_contiguous():
             return super().forward(filters)
-        # The order within a filter is moot here, and this one spares channels-last weights every copy.
+        # The order of values within a filter does not matter here, and this order avoids copying channels-last weights.
         return super().forward(filters.movedim(2, -1)).movedim(-1, 2)
 
     def change(self, filters: Tensor, layer: Tensor) -> Tensor:

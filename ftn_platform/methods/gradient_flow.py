@@ -1,4 +1,4 @@
-"""Checking, on a small image, that training can move every layer that a method has chosen.
+"""Checking, on a small image, that gradients reach every layer that a method adapts.
 
 Some networks learn only in training mode: in evaluation mode SPAN derives its filters without gradients, and PLKSR
 overwrites features that the backward pass needs.
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def training_mode(modules: Iterable[nn.Module]) -> Iterator[None]:
-    """For these modules alone, and not what is inside them."""
+    """Puts these modules in training mode, without their submodules."""
     for module in (modules := list(modules)):
         module.training = True
     try:
@@ -35,7 +35,10 @@ def training_mode(modules: Iterable[nn.Module]) -> Iterator[None]:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def check_gradient_flow(original: nn.Module, method: Method, channels: int) -> list[str]:
-    """The names of the modules that must be in training mode for the adapter to learn. `original` is frozen."""
+    """Returns the names of the modules that pass gradients only in training mode.
+
+    Raises `UserError` if a layer cannot be trained in either mode. `original` must be frozen, and is not changed.
+    """
     with preserve_rng(original):
         torch.default_generator.manual_seed(0)  # torch.manual_seed would also reseed every GPU.
         return _check(clone(original), method, channels)
@@ -56,7 +59,7 @@ def _check(network: nn.Module, method: Method, channels: int) -> list[str]:
     names: list[str] = []
     plain = best = _gradient_flow(adapter, network, x)
     if plain.without_gradient:
-        # torch's own layers stay as they are: training mode would bring dropout and batch statistics.
+        # torch's own layers stay as they are: training mode would turn on dropout and batch statistics.
         custom = {
             name: module
             for name, module in network.named_modules()
@@ -92,7 +95,7 @@ def _check(network: nn.Module, method: Method, channels: int) -> list[str]:
 def _output(adapter: Adapter, network: nn.Module, x: Tensor) -> Tensor | None:
     try:
         output = adapter(network, x.clone(), x.new_ones(()))
-    except Exception:  # A network can object in any way.
+    except Exception:  # A user's network can raise any exception.
         return None
     return output if isinstance(output, Tensor) else None
 

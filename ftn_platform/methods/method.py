@@ -1,4 +1,4 @@
-"""What every method provides."""
+"""The base classes of methods and their adapters."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ from ftn_platform.errors import UserError, unknown
 
 @dataclass(frozen=True)
 class GradientFlow:
-    """What one backward pass shows about an adapter's layers."""
+    """Which of an adapter's layers got a gradient in one backward pass."""
 
     without_gradient: list[str] = field(default_factory=list)
-    """Those that got no gradient."""
+    """The names of the layers that got none."""
     blocked: list[str] = field(default_factory=list)
-    """Those of them whose weights the network overwrote, or used all the same."""
+    """Those among them whose weights the network overwrote, or used while detached."""
     failure: str = ""
 
 
@@ -41,7 +41,7 @@ class Method(Named):
     """The options of a method."""
 
     layers: tuple[str, ...] | None = None
-    """Patterns such as `body.*` for the modules to adapt, with all that is inside them. Unset, every one."""
+    """Patterns such as `body.*` for the modules to adapt, including their submodules. By default, all of them."""
 
     @property
     def label(self) -> str:
@@ -51,7 +51,7 @@ class Method(Named):
     @property
     @abstractmethod
     def learning_rate(self) -> float:
-        """The default for phase 2."""
+        """The default of `adaptation.learning_rate`."""
 
     def chosen(self, network: nn.Module, kinds: tuple[type[nn.Module], ...], least: int = 1) -> dict[str, nn.Module]:
         """The modules of these `kinds` that `layers` allows."""
@@ -65,7 +65,7 @@ class Method(Named):
         return found
 
     def receptive_radius(self, base: int, stride: int) -> int:
-        """How far an input can affect the output, on a network with this reach and total stride."""
+        """The dial's receptive-field radius in pixels, given the base network's radius and total stride."""
         return base
 
     @abstractmethod
@@ -84,9 +84,9 @@ def matching(network: nn.Module, patterns: Sequence[str]) -> dict[str, nn.Module
 
 
 def resize_map(alpha: Tensor, features: Tensor) -> Tensor:
-    """`alpha` at the resolution and in the type of `features`. A number stays a number."""
+    """Resizes an α-map to the resolution and dtype of `features`. A scalar α is only cast."""
     if alpha.ndim and features.shape[2:] == (1, 1):
-        alpha = alpha.mean((2, 3), keepdim=True)  # In one call, so that tiles share it like the pooling before it.
+        alpha = alpha.mean((2, 3), keepdim=True)  # One call, so that tiling sees it as global pooling.
     for side in range(2, alpha.ndim):
         have, want = alpha.shape[side], features.shape[side]
         if want == 1:

@@ -1,4 +1,4 @@
-"""Weights as a function of α: the mechanism of every method that folds."""
+"""Adapters that make the weights a function of α. They can be folded into a plain network."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -14,11 +14,11 @@ from ftn_platform.methods.method import Adapter, GradientFlow
 from ftn_platform.networks import clone
 
 Transition = Callable[[torch.Size], nn.Module]
-"""Given the shape of a stack of weights, makes the module that takes the stack to its values at α = 1."""
+"""Given the shape of a stack of weights, builds the module that maps the stack to its values at α = 1."""
 
 
 class Offset(nn.Module):
-    """The freest transition: one learned difference for each weight."""
+    """An unconstrained transition: one learned offset for each weight."""
 
     def __init__(self, shape: torch.Size) -> None:
         super().__init__()
@@ -36,7 +36,7 @@ class WeightAdapter(Adapter):
     """
 
     def __init__(self, network: nn.Module, transitions: dict[nn.Parameter, Transition]) -> None:
-        """`transitions` maps the parameters to adapt to what adapts them."""
+        """`transitions` maps each parameter that is to be adapted to its transition."""
         super().__init__()
         stacks: dict[tuple[Transition, torch.Size], list[str]] = defaultdict(list)
         for name, parameter in network.named_parameters():
@@ -105,7 +105,7 @@ def _stack(weights: Sequence[Tensor]) -> Tensor:
 
 
 def _unstack(stack: Tensor) -> Sequence[Tensor]:
-    """The reverse, by which the gradients are stacked in the same layout."""
+    """The inverse of `_stack`. Its backward pass stacks the gradients in the same memory layout."""
     if stack.is_contiguous() or stack.ndim != 5:
         return stack.unbind()
     return [weight.movedim(-1, 1) for weight in stack.movedim(2, -1).unbind()]

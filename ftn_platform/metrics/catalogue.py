@@ -20,7 +20,7 @@ class Metric:
     needs: tuple[Callable[[], object], ...] = ()
     """Each raises a `UserError` if something is missing."""
     smallest: int = 1
-    """The least width and height it is defined for."""
+    """The minimum width and height of an image."""
 
 
 def _of(measure: Compare, view: Callable[[torch.Tensor], torch.Tensor] = lambda x: x) -> Callable[..., Compare]:

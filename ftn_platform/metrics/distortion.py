@@ -26,7 +26,7 @@ def psnr(output: Tensor, reference: Tensor) -> Tensor:
 
 
 def rmse(output: Tensor, reference: Tensor) -> Tensor:
-    """On the 0-255 scale."""
+    """The root mean squared error, on the 0-255 scale."""
     return 255 * (output - reference).square().mean(dim=(1, 2, 3)).sqrt()
 
 
@@ -47,7 +47,7 @@ def ssim(output: Tensor, reference: Tensor) -> Tensor:
 
 
 def colour_shift(output: Tensor, reference: Tensor) -> Tensor:
-    """The mean distance in (Cb, Cr) between 16×16 block averages, on the 0-255 scale: casts, but not noise."""
+    """The mean (Cb, Cr) distance between 16×16 block averages, on the 0-255 scale. It sees colour casts, not noise."""
     blocks = functional.avg_pool2d(output - reference, 16, ceil_mode=True).expand(-1, 3, -1, -1)
     return 255 * _ycbcr(blocks)[:, 1:].norm(dim=1).mean(dim=(1, 2))
 

@@ -29,10 +29,10 @@ def load_lpips(device: torch.device) -> Compare:
     def features(images: Tensor) -> list[Tensor]:
         return [normalize_tensor(stage) for stage in model.net(model.scaling_layer(2 * images - 1))]
 
-    kept = lru_cache(1)(features)  # An α-sweep compares many outputs with one reference, which halves the work.
+    cached = lru_cache(1)(features)  # An α-sweep compares many outputs with one reference, so this halves the work.
 
     def distance(output: Tensor, reference: Tensor) -> Tensor:
-        stages = zip(model.lins, features(output), kept(reference), strict=True)
+        stages = zip(model.lins, features(output), cached(reference), strict=True)
         return torch.stack([weigh((ours - theirs).square()).mean((1, 2, 3)) for weigh, ours, theirs in stages]).sum(0)
 
     return distance
@@ -54,7 +54,7 @@ def load_niqe(device: torch.device) -> Compare:
 
 
 def load_perceptual_index(device: torch.device) -> Compare:
-    """As pyiqa's `pi`, which cannot be told where its weights are. The task has already cut the border."""
+    """Computes pyiqa's `pi` from its parts, since `pi` takes no path for weights. The border is already cropped."""
     from pyiqa.archs.niqe_arch import NIQE as Niqe
     from pyiqa.archs.nrqm_arch import NRQM as Nrqm
 

@@ -28,7 +28,7 @@ def read_layers(stages: int) -> dict[str, Tensor]:
 
 
 class VGG(nn.Module):
-    """Gives each of the first few stages' outputs, before their last ReLU. It never learns."""
+    """A frozen VGG16 that returns the output of each of its first `stages` stages, before the stage's last ReLU."""
 
     mean: Tensor
     deviation: Tensor

@@ -1,4 +1,4 @@
-"""The published weights that losses and metrics need. Nothing ever stands in for missing ones."""
+"""The published weights that losses and metrics need. Missing ones are an error, with no fallback."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ class Weights:
     name: str
     """The file's name in the weights folder."""
     repository: str
-    """On the Hugging Face Hub."""
+    """Its repository on the Hugging Face Hub."""
     file: str
 
     def path(self) -> Path:
@@ -54,7 +54,7 @@ def shared_folder(root: UPath) -> UPath:
 
 
 def used_weights() -> list[Weights]:
-    """Those that this process has asked for. Checking a pipeline asks for all that it needs."""
+    """The weights that this process has requested. Checking a pipeline requests all that the pipeline needs."""
     return sorted(_used, key=lambda weights: weights.name)
 
 

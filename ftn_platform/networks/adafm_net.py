@@ -16,9 +16,9 @@ class AdaFMNet(Architecture):
     blocks: int = Field(16, ge=1, le=256)
     """Residual blocks."""
     colours: Literal[1, 3] = 3
-    """Channels in and out."""
+    """Image channels: 1 for grey, 3 for RGB."""
     skip: bool = False
-    """Add the input to the output. It trains much sooner; the published network has no skip."""
+    """Add the input to the output. It converges much faster; the published network has no skip."""
 
     @property
     def traits(self) -> Traits:
@@ -26,7 +26,7 @@ class AdaFMNet(Architecture):
 
     @property
     def learning_rate(self) -> float:
-        # An Adam step moves the output by about the width times the root of the depth.
+        # An Adam step moves the output by about the width times the square root of the depth.
         return min(1e-3 * 64 / self.channels * (16 / self.blocks) ** 0.5, 4e-3)
 
     def build(self) -> Network:

@@ -16,9 +16,9 @@ class CFSNet10(Architecture):
     blocks: int = Field(10, ge=1, le=256)
     """Residual blocks."""
     scale: Literal[1, 2, 4] = 1
-    """Output pixels per input pixel, along a side."""
+    """The upscaling factor."""
     colours: Literal[1, 3] = 3
-    """Channels in and out."""
+    """Image channels: 1 for grey, 3 for RGB."""
     skip: bool = False
     """Add the input, enlarged if need be, to the output. The published network has no skip."""
 
@@ -35,7 +35,7 @@ class CFSNet30(CFSNet10):
     blocks: int = Field(30, ge=1, le=256)
     """Residual blocks."""
     scale: Literal[1, 2, 4] = 4
-    """Output pixels per input pixel, along a side."""
+    """The upscaling factor."""
 
 
 class CFSNetwork(Network):

@@ -16,13 +16,13 @@ class ESRGAN(Architecture):
     blocks: int = Field(23, ge=1, le=64)
     """Residual-in-residual dense blocks."""
     scale: Literal[1, 2, 4] = 4
-    """Output pixels per input pixel, along a side."""
+    """The upscaling factor."""
     colours: Literal[1, 3] = 3
-    """Channels in and out."""
+    """Image channels: 1 for grey, 3 for RGB."""
 
     @property
     def traits(self) -> Traits:
-        # In theory 23 blocks reach 350 pixels, but each block passes on a fifth of a fifth of what it adds.
+        # The theoretical radius of 23 blocks is 350 pixels, but residual scaling (0.2, twice) makes most of it faint.
         return Traits(colours=self.colours, scale=self.scale, reach=min(15 * self.blocks + 4, MAX_RECEPTIVE_RADIUS))
 
     @property
@@ -34,7 +34,7 @@ class ESRGAN(Architecture):
 
 
 class ESRGANetwork(Network):
-    """Its state has the keys of the published checkpoints."""
+    """spandrel's RRDBNet, with the state-dict keys of the published checkpoints."""
 
     def __init__(self, options: ESRGAN) -> None:
         from spandrel.architectures.ESRGAN import ESRGAN as RRDBNet  # Imports every architecture it has.

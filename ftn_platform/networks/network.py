@@ -1,4 +1,4 @@
-"""What every network says about itself."""
+"""The base classes of networks and their options."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ftn_platform.config import Named
 
 MAX_RECEPTIVE_RADIUS = 80
-"""The most that tiles overlap. Deep convolutional networks reach further in theory, but too faintly to show."""
+"""The cap on the overlap of tiles, in pixels. Deep networks' effective receptive fields are about this small."""
 
 
 @dataclass(frozen=True)
@@ -20,21 +20,21 @@ class Traits:
     """What padding, tiling and data loading must know about a network."""
 
     colours: int = 3
-    """Channels in and out."""
+    """Image channels: 1 for grey, 3 for RGB."""
     scale: int = 1
-    """Output pixels per input pixel, along a side."""
+    """The upscaling factor."""
     multiple: int = 1
     """The network's total stride: shifting the input by this much shifts the output."""
     reach: int | None = None
-    """How far, in input pixels, an input affects the output. None if unknown."""
+    """The radius of the receptive field, in input pixels. None if unknown, and then images are not tiled."""
     pools: bool = False
     """Whether it takes statistics of the whole image, by average pooling or instance or group normalisation."""
     local: bool = True
-    """Whether, those statistics aside, tiles that overlap by `reach` give the whole image's output."""
+    """Whether tiles that overlap by `reach`, and share those statistics, reproduce the whole image's output."""
     activations: int = 64
     """Values per input pixel in its largest tensor. Only used if it pools or is not local."""
     padding: int = 1
-    """It takes only sides that are multiples of this."""
+    """The input's width and height must be multiples of this."""
     layout: torch.memory_format = torch.channels_last
     """The fastest memory layout that it works in."""
 
@@ -44,7 +44,7 @@ class Architecture(Named):
 
     @property
     def learning_rate(self) -> float:
-        """The default for phase 1."""
+        """The default of `base.learning_rate`."""
         return 1e-3
 
     @property
@@ -60,7 +60,7 @@ class Architecture(Named):
             return self.build()
 
     def inputs(self) -> dict[str, Any]:
-        """All about this network that training depends on."""
+        """The settings that training depends on. They are part of a job's key."""
         return self.model_dump(mode="json")
 
 
@@ -68,7 +68,7 @@ class Network(nn.Module):
     """A network that a saved model can rebuild."""
 
     stages: list[str]
-    """The modules that CFSNet runs a twin beside."""
+    """The modules that get a parallel block under CFSNet."""
     tuning_points: list[str]
     """The three modules whose outputs Dynamic-Net tunes."""
 

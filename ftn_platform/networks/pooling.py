@@ -32,10 +32,10 @@ class Moments:
 
 
 class ReplacedStatistics(TorchFunctionMode):
-    """Inside, global average pooling and instance and group normalisation take their moments from `provide`.
+    """A context in which global average pooling and instance and group normalisation get moments from `provide`.
 
-    `provide` gets the features and the torch function, and returns None to leave that call as it is. Going by calls
-    and not by modules also covers a plain `x.mean((2, 3))`, and the copies of layers that methods and α-maps run.
+    `provide` gets the features and the torch function, and returns None to leave that call as it is. Intercepting
+    functions, not modules, also covers a plain `x.mean((2, 3))`, and the copies of layers that methods and α-maps run.
     """
 
     def __init__(self, provide: Callable[[Tensor, Callable[..., Tensor]], Moments | None]) -> None:

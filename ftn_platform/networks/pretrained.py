@@ -45,7 +45,7 @@ class Pretrained(Architecture):
         return {"name": self.name, "sha256": hashlib.sha256(self._content()).hexdigest()}
 
     def stored(self, folder: UPath) -> "Pretrained":
-        """With its file copied below `folder`, where every worker finds it and nobody replaces it.
+        """Copies the checkpoint into `folder`, which workers can read, and returns options that use the copy.
 
         The copy's folder is named by its hash. A copy that is there already is replaced if it is damaged.
         """
@@ -74,7 +74,7 @@ class Pretrained(Architecture):
             state = spandrel.canonicalize_state_dict(dict(state))
             with warnings.catch_warnings(action="ignore"):
                 descriptor = spandrel.MAIN_REGISTRY.load(dict(state))
-        except Exception:  # A loader that has taken it for its own can fail in any way.
+        except Exception:  # A loader that misidentifies the architecture can raise any exception.
             raise UserError(
                 f"spandrel does not recognise {self.checkpoint}. Build the network in Python, and use ftn.attach."
             ) from None
@@ -104,7 +104,7 @@ class Pretrained(Architecture):
 
 
 class PretrainedNetwork(Network):
-    """It takes any size, and pads as spandrel does. Its state has the keys of its checkpoint."""
+    """A spandrel model that takes any image size, padding as spandrel does. It keeps its checkpoint's keys."""
 
     def __init__(self, options: Pretrained, descriptor: "ImageModelDescriptor", keys: Mapping[str, str]) -> None:
         super().__init__(options)
@@ -176,12 +176,15 @@ def _is_ffdnet(descriptor: "ImageModelDescriptor") -> bool:
 
 @lru_cache(1)
 def _traits(options: Pretrained, content: bytes) -> Traits:
-    """A plan asks several times for each variant."""
+    """Cached, because planning needs the traits several times for each variant."""
     return options.build().traits
 
 
 def _original_keys(state: Mapping[str, Tensor], descriptor: "ImageModelDescriptor") -> dict[str, str]:
-    """For the tensors that spandrel renamed, their names in `state`. Each is numbered, and loaded again."""
+    """Maps each key that spandrel renamed to its name in `state`.
+
+    Each renamed tensor is filled with its own index and the state is loaded again, which shows where it went.
+    """
     own = descriptor.model.state_dict()
     if not (added := own.keys() - state.keys()) or not (lost := [key for key in state if key not in own]):
         return {}

@@ -1,4 +1,4 @@
-"""Finding out what a network that is not ours needs, by running it on small images."""
+"""Measuring the traits of a user's or a pretrained network, by running it on small images."""
 
 import copy
 import math
@@ -20,7 +20,7 @@ M = TypeVar("M", bound=nn.Module)
 
 
 def architecture_of(network: nn.Module) -> Architecture | None:
-    """What rebuilds `network`, unless it is foreign, or a built-in one that was subclassed or edited."""
+    """The options that rebuild `network`. None for a user's own module, or a subclassed or edited built-in one."""
     if not isinstance(network, Network):
         return None
     rebuilt = network.architecture.build_for(network.state_dict())
@@ -29,12 +29,12 @@ def architecture_of(network: nn.Module) -> Architecture | None:
 
 
 def is_built_in(network: nn.Module) -> bool:
-    """Whether its code is ours, so that its habits are known."""
+    """Whether this package defines the network, so that its gradient flow needs no check."""
     return type(network).__module__.startswith("ftn_platform.") and hasattr(network, "stages")
 
 
 def clone(network: M) -> M:
-    """A deep copy. torch alone refuses one of a layer that holds derived weights, as under `weight_norm`."""
+    """A deep copy that also works for layers with non-leaf tensors, as under `weight_norm`."""
     derived = {
         id(value): value.detach().clone()
         for layer in network.modules()
@@ -50,7 +50,7 @@ def preserve_rng(network: nn.Module) -> AbstractContextManager[None]:
 
 
 def probe_input(network: nn.Module, *shape: int) -> Tensor:
-    """An input for `network` that is the same each time."""
+    """A fixed random input, on the device and in the dtype of `network`."""
     return torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(next(network.parameters()))
 
 
@@ -91,7 +91,7 @@ def with_tiling(network: nn.Module, known: Traits) -> Traits:
     """`known`, with what tiling needs: `reach`, `pools`, `local` and `activations`.
 
     A strip is run as it is, with its first columns changed, and with them cut off. The last two runs reuse the
-    statistics of the first, as tiles will, so that pooling does not hide how far the rest of the network reaches.
+    statistics of the first, as tiles will, so that pooling does not hide the other layers' receptive field.
     """
     unit, scale = known.multiple, known.scale
     probe = clone(network).to(memory_format=torch.contiguous_format)
@@ -152,5 +152,5 @@ def _output_shape(
         probe = clone(network).to(memory_format=layout)
         with preserve_rng(probe):
             return tuple(probe(probe_input(probe, 2, channels, side, side).to(memory_format=layout)).shape)
-    except Exception as error:  # A network can object in any way.
+    except Exception as error:  # A user's network can raise any exception.
         return repr(error)

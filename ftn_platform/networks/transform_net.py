@@ -17,7 +17,7 @@ class TransformNet(Architecture):
     blocks: int = Field(5, ge=1, le=64)
     """Residual blocks."""
     skip: bool = False
-    """Add the normalised, recoloured input to the output. It trains much sooner; the published network has none."""
+    """Add the normalised, recoloured input to the output. It converges much faster; the original has none."""
 
     @property
     def traits(self) -> Traits:

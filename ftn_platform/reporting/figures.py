@@ -20,7 +20,7 @@ Row = Sequence[tuple[str, Tensor]]
 
 
 def job_pictures(result: Result, samples: Samples) -> dict[str, bytes]:
-    """One dial: every metric over α for each level, and its sample images."""
+    """Plots one dial's metrics over α for each level, and its sample images."""
     levels = result[reported_split([result])]["levels"]
     names = [name for name in levels[0]["curve"][0] if name != "alpha"]
     if "psnr" in names and all(row["score"] == row["psnr"] for row in levels):
@@ -40,7 +40,7 @@ def job_pictures(result: Result, samples: Samples) -> dict[str, bytes]:
 
 
 def sweep_pictures(results: Sequence[Result], samples: Sequence[Samples]) -> dict[str, bytes]:
-    """The best few dials side by side."""
+    """Plots the best few dials side by side."""
     results, split = results[:_MAX_COMPARED], reported_split(results)
     dials = {result["variant"]: result[split]["levels"] for result in results}
     levels = [row["level"] for row in results[0][split]["levels"]]

@@ -29,7 +29,7 @@ def report_page(
     files: Mapping[str, bytes],
     failures: Mapping[str, str],
 ) -> str:
-    """`results` are ranked, and `samples` are of the first few. `files` hold the sweep's figures."""
+    """Renders the report. `results` are ranked, `samples` belong to the best of them, and `files` hold the plots."""
     pictures: dict[str, int] = {}
 
     def stored(image: Tensor) -> int:

@@ -21,12 +21,12 @@ def reported_split(results: Iterable[Result]) -> str:
 
 
 def tables(results: Sequence[Result], headline: str) -> str:
-    """As Markdown."""
+    """The paper's tables as Markdown."""
     return "\n".join(f"## {title}\n\n{_markdown(*table)}" for title, table in paper_tables(results, headline).items())
 
 
 def paper_tables(results: Sequence[Result], headline: str) -> dict[str, Table]:
-    """By title."""
+    """The paper's tables, keyed by their titles."""
     split = reported_split(results)
     levels = [f"{row['level']:g}" for row in results[0][split]["levels"]]
     specialist_rows = {

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 
 def downscale(images: Tensor, factor: int) -> Tensor:
-    """The sides must be multiples of `factor`."""
+    """Downscales `images`, whose sides must be multiples of `factor`."""
     return _resize(images, margin=2 * factor, scale=1 / factor)
 
 

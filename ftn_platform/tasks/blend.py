@@ -1,4 +1,4 @@
-"""What the tasks that move between two objectives share. A level is the weight of the second."""
+"""The base class of tasks that blend two objectives. A level is the weight of the second."""
 
 from collections.abc import Callable, Mapping
 from typing import Annotated, ClassVar
@@ -18,7 +18,7 @@ class Blend(Task):
     """The weight of the second objective at α = 0 and at α = 1."""
 
     def score(self, metrics: Mapping[str, float], level: float) -> float:
-        """The percentage of the loss that the output removes, with each objective as a share of a reference's."""
+        """The percentage by which the output lowers the blended loss. Each objective is relative to the reference's."""
         first, second = (metrics[f"_{end}"] / max(metrics[f"_{end}_reference"], 1e-12) for end in ("first", "second"))
         return 100 * (1 - (1 - level) * first - level * second)
 
@@ -26,7 +26,7 @@ class Blend(Task):
 def with_reference(
     reference: Tensor, metrics: Callable[[Tensor], dict[str, Tensor]]
 ) -> Callable[[Tensor], dict[str, float]]:
-    """Gives an output's `metrics`, which include the objectives `_first` and `_second`, and the reference's."""
+    """Extends `metrics`, which gives the objectives `_first` and `_second`, with their values for `reference`."""
     known = metrics(reference)
     baseline = {f"{end}_reference": known[end] for end in ("_first", "_second")}
     return lambda output: {name: value.item() for name, value in (metrics(output) | baseline).items()}

@@ -30,7 +30,7 @@ class DeJPEG(Restoration):
         return torch.cat(images).to(clean.device)
 
     def estimate_level(self, picture: Picture, file: bytes) -> float:
-        """The quality whose brightness table is nearest to the file's, as cameras have tables of their own."""
+        """The quality whose luma quantisation table is nearest to the file's. A camera's table rarely matches one."""
         if (kind := format_of(file)) is None or kind.name != "jpeg":
             raise UserError("Only a JPEG file records its quality. For another format, give the level as a number.")
         return int(np.square(_standard_tables() - _table(file)).sum(axis=1).argmin()) + 1

@@ -24,7 +24,7 @@ class Denoise(Restoration):
     levels: tuple[Sigma, Sigma] = (20, 80)
     """σ at α = 0 and at α = 1."""
     clip: bool = True
-    """Clip and round noisy images as a saved file is. The papers do not."""
+    """Clip and round noisy images to 8 bits, as saving them would. The papers do not."""
 
     def degrade(self, clean: Tensor, level: float, generator: torch.Generator) -> Tensor:
         clean = self.shrunk(clean)
@@ -37,10 +37,10 @@ class Denoise(Restoration):
 
 
 def estimate_noise(picture: Picture) -> float:
-    """σ on the 0-255 scale, before the file clipped the noise, from the picture's centre.
+    """Estimates σ on the 0-255 scale from the picture's centre, correcting for clipping.
 
-    scikit-image's wavelet estimate sees only what is left: about 65 of σ = 80. So this looks for the σ that, added to
-    a smooth guess at the clean picture and clipped, gives the same estimate and the same local means.
+    scikit-image's wavelet estimate is too low on clipped noise: about 65 for σ = 80. So this searches for the σ that,
+    added to a smoothed picture and clipped, gives the same estimate and the same local means.
     """
     height, width, _ = picture.pixels.shape
     if min(height, width) < _MIN_SIDE:
@@ -48,7 +48,7 @@ def estimate_noise(picture: Picture) -> float:
     top, left = (max(side - _MAX_SIDE, 0) // 2 for side in (height, width))
     centre = np.s_[top : top + _MAX_SIDE, left : left + _MAX_SIDE]
     noisy = to_tensor(fill_invisible(picture).pixels[centre])
-    # The estimate passes over zeros, so invisible pixels do not count.
+    # The estimator ignores zeros, so invisible pixels do not count.
     visible = 1 if (mask := invisible(picture)) is None else torch.from_numpy(~mask[centre][..., 0])
     if not (observed := _wavelet_estimate(noisy * visible)) > 0.5 / 255:
         return 0.0

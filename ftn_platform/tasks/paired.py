@@ -14,7 +14,7 @@ from ftn_platform.tasks.restoration import Restoration
 class Paired(Restoration):
     name: str = "paired"
     pairs: tuple[Pair, ...] = Field(min_length=2)
-    """For each level, from the base's to the far end: `{level: 1, degraded: FOLDER, clean: FOLDER}`."""
+    """For each level, in order from α = 0 to α = 1: `{level: 1, degraded: FOLDER, clean: FOLDER}`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -22,7 +22,7 @@ class Paired(Restoration):
         try:
             ends = [dict(values["pairs"][index])["level"] for index in (0, -1)]
         except (LookupError, TypeError, ValueError):
-            ends = [0, 1]  # The check of `pairs` names the mistake.
+            ends = [0, 1]  # The validator of `pairs` reports the error.
         return {"levels": ends if len(values.get("pairs") or ()) > 1 else [0, 1], **values}
 
     @field_validator("pairs")

@@ -1,4 +1,4 @@
-"""What the tasks that undo a degradation share: a pixel loss, and PSNR as the score."""
+"""The base class of tasks that undo a degradation, with a pixel loss and PSNR as the score."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
@@ -31,7 +31,7 @@ class Restoration(Task):
     loss: Literal["rmse", "l1", "mse"] = "rmse"
     """`rmse` is each patch's root mean squared error. The paper's settings use `l1`."""
     scale: int = Field(1, ge=1, le=16)
-    """For a network that also enlarges: the input is this much smaller. A checkpoint sets it."""
+    """The upscaling factor, for a network that also upscales. A checkpoint sets it."""
 
     @property
     def enlargement(self) -> int:
@@ -41,7 +41,7 @@ class Restoration(Task):
         return self.model_dump(mode="json", exclude={"scale"} if self.scale == 1 else None)
 
     def shrunk(self, clean: Tensor) -> Tensor:
-        """`clean` at the size of the input."""
+        """`clean`, downscaled to the size of the network's input."""
         return clean if self.scale == 1 else quantise(bicubic.downscale(clean, self.scale))
 
     def criterion(self, levels: tuple[float, ...]) -> Criterion:

@@ -33,7 +33,7 @@ class Style(Blend):
     style_size: int = Field(256, ge=16, le=2048)
     """A style's shorter side is resized to this, which sets the size of its strokes."""
     vgg_stages: int = Field(4, ge=_CONTENT_STAGE, le=5)
-    """How many of VGG16's stages give Gram matrices. Fewer cost less and copy only finer structure."""
+    """How many of VGG16's stages give Gram matrices. Fewer are faster, and copy only fine structure."""
 
     def prepared(self, traits: Traits) -> Self:
         super().prepared(traits)
@@ -86,7 +86,7 @@ class Style(Blend):
 
 
 class GramError(nn.Module):
-    """For each style, the squared distance to its Gram matrix, as a share of that matrix's squared size."""
+    """For each style, the squared distance to its Gram matrix, divided by that matrix's squared norm."""
 
     targets: Tensor
     sizes: Tensor
@@ -98,7 +98,7 @@ class GramError(nn.Module):
         self.register_buffer("sizes", self.targets.square().sum(dim=1))
 
     def forward(self, features: Tensor) -> Tensor:
-        # Half precision would overflow. Expanding the square spares a matrix for each image and style.
+        # Half precision would overflow. Expanding the square avoids a difference matrix per image and style.
         with torch.autocast(features.device.type, enabled=False):
             grams = _gram(features.float())
             errors = (grams * grams).sum(dim=1, keepdim=True) - 2 * grams @ self.targets.T + self.sizes

@@ -27,19 +27,19 @@ class SuperResolution(Blend):
 
     name: str = "super-resolution"
     scale: int = Field(4, ge=2, le=16)
-    """The network must enlarge by as much. A checkpoint sets it."""
+    """The upscaling factor, which must equal the network's. A checkpoint sets it."""
     pixel_weight: NonNegativeFloat = 0.1
-    """Of L1 in the second objective."""
+    """The weight of the L1 loss in the second objective."""
     vgg_weight: NonNegativeFloat = 0.1
-    """Of the L1 distance between VGG16's features, as a share of the clean features' size."""
+    """The weight of the perceptual loss: the L1 distance between VGG16 features, relative to their magnitude."""
     vgg_stages: Stage = 5
-    """How many of its stages count, equally. Fewer cost less and suit small patches."""
+    """How many of VGG16's stages the perceptual loss averages. Fewer are faster, and suit small patches."""
     gan_weight: NonNegativeFloat = 0.001
-    """Of the non-saturating GAN loss."""
+    """The weight of the non-saturating GAN loss."""
     discriminator_width: int = Field(64, ge=1, le=512)
     """Channels in the discriminator's first layers."""
     discriminator_learning_rate: PositiveFloat = 2e-4
-    """Its peak rate, which follows the phase's warm-up and decay."""
+    """The discriminator's peak learning rate. It follows the phase's warm-up and decay."""
 
     @property
     def enlargement(self) -> int:
@@ -86,7 +86,7 @@ class PerceptualLoss(Criterion):
         self.weights = task.pixel_weight, task.vgg_weight, task.gan_weight
         self.learning_rate = task.discriminator_learning_rate
         self.vgg = VGG(task.vgg_stages, nn.AvgPool2d)
-        self.adversary = Discriminator(task.discriminator_width)
+        self.adversary = Discriminator(task.discriminator_width)  # Checkpoints store its tensors under this name.
 
     def forward(self, output: Tensor, clean: Tensor, level: Tensor) -> dict[str, Tensor]:
         pixels = (output - clean).abs().mean()
@@ -105,7 +105,7 @@ class PerceptualLoss(Criterion):
 
 
 def _distance(stages: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
-    """Relative to each target's size, so that all stages weigh the same.
+    """The mean L1 distance between features, each stage divided by its target's magnitude so that all count equally.
 
     A late stage alone would reward a fine checkerboard, and so would VGG's own max pooling.
     """
@@ -119,10 +119,10 @@ def _distance(stages: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
 
 
 class Discriminator(nn.Module):
-    """Judges the fine detail of overlapping patches.
+    """A patch discriminator on high-pass filtered images. It is trained in the generator's backward pass.
 
-    With no normalisation, no image's verdict depends on its batch. It pools where others stride, because
-    a strided layer teaches the network a checkerboard.
+    It has no normalisation, so an image's logits do not depend on its batch. It downsamples by average pooling,
+    because strided convolutions give the generator checkerboard artefacts.
     """
 
     def __init__(self, width: int) -> None:
@@ -135,7 +135,7 @@ class Discriminator(nn.Module):
         self.layers = nn.Sequential(*layers, nn.Conv2d(4 * width, 1, 3, padding=1))
 
     def forward(self, output: Tensor, clean: Tensor) -> tuple[Tensor, Tensor]:
-        """The network's loss and the discriminator's. Each has gradients for its own side alone."""
+        """The generator loss and the discriminator loss. Each is detached from the other's parameters."""
         fake, real = _detail(output), _detail(clean)
         fixed = {name: parameter.detach() for name, parameter in self.layers.named_parameters()}
         generator_loss = softplus(-functional_call(self.layers, fixed, (fake,)).float()).mean()
@@ -146,5 +146,5 @@ class Discriminator(nn.Module):
 
 
 def _detail(images: Tensor) -> Tensor:
-    """What a blur removes, brought to about unit size. The other losses see to the rest."""
+    """A high-pass filter, scaled to about unit magnitude. The other losses cover the low frequencies."""
     return 16 * (images - avg_pool2d(images, 5, stride=1, padding=2, count_include_pad=False)).expand(-1, 3, -1, -1)

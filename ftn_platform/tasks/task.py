@@ -1,4 +1,4 @@
-"""What every task provides."""
+"""The base classes of tasks and their losses."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -15,9 +15,9 @@ from ftn_platform.images import Picture
 from ftn_platform.networks import Traits
 
 CustomMetrics = Callable[[Tensor, Tensor], Callable[[Tensor], dict[str, float]]]
-"""Takes a clean image and the input made from it, and then gives a task's own figures for any output.
+"""Takes a clean image and its degraded input, and returns a function from an output to the task's own metrics.
 
-Figures whose names start with an underscore serve the score and are not reported.
+Metrics whose names start with an underscore are passed to `Task.score`, but are not reported.
 """
 
 
@@ -25,7 +25,7 @@ class Criterion(nn.Module):
     """A task's loss. It runs inside the compiled step, where the level is a tensor on the device."""
 
     learning_rate: float = 0
-    """The peak rate for parameters of its own, such as a discriminator's."""
+    """The peak learning rate for the loss's own parameters, such as a discriminator's."""
 
     def forward(self, output: Tensor, clean: Tensor, level: Tensor) -> dict[str, Tensor]:
         """Named scalars, each a mean over the batch. `loss` is minimised, and all are logged."""
@@ -36,17 +36,17 @@ class Task(Named):
     """A degradation, a loss and a score, each as a function of the level."""
 
     schedule: ClassVar[Literal["ends", "path"]] = "path"
-    """The default for phase 2."""
+    """The default of `adaptation.schedule`."""
     metrics: ClassVar[tuple[str, ...]] = ()
-    """Those of the catalogue that are always measured."""
+    """The names in `METRICS` that are always measured."""
     headline: ClassVar[str] = "score"
-    """The figure that tables show for each level."""
+    """The metric that tables show for each level."""
     training_options: ClassVar[tuple[str, ...]] = ()
     """The options that change how a model is trained but not how it is scored."""
     input_follows_level: ClassVar[bool] = True
-    """If not, the level changes only the loss, and one output serves every level."""
+    """Whether the input depends on the level. If not, only the loss does, and one output is scored at every level."""
     calibrated: ClassVar[bool] = True
-    """If not, each level keeps the α that is meant for it."""
+    """Whether calibration searches for each level's best α. If not, each level keeps its nominal α."""
 
     levels: tuple[float, float]
     """The level at α = 0 and the level at α = 1."""
@@ -60,7 +60,7 @@ class Task(Named):
 
     @property
     def enlargement(self) -> int:
-        """Clean pixels per input pixel, along a side."""
+        """The upscaling factor from the input to the clean image."""
         return 1
 
     @property
@@ -70,11 +70,11 @@ class Task(Named):
 
     @property
     def folders(self) -> tuple[Pair, ...]:
-        """For a task whose inputs are files, where those of each level are. Otherwise `degrade` makes them."""
+        """Each level's folders, for a task that reads its inputs from files. Empty if `degrade` makes them."""
         return ()
 
     def evaluation_levels(self, count: int) -> list[float]:
-        """The levels that calibrate and score a dial: `count` evenly spaced ones, if the task has any level."""
+        """The levels that calibrate and score a dial: `count` evenly spaced ones, or those that have folders."""
         if self.folders:
             return sorted((pair.level for pair in self.folders), key=self.nominal_alpha)
         return [self.level_at(index / (count - 1)) for index in range(count)]
@@ -84,23 +84,23 @@ class Task(Named):
         raise UserError(f"The level of an image cannot be estimated for the {self.name} task. Give it as a number.")
 
     def level_at(self, alpha: float) -> float:
-        """The level that `alpha` is meant for."""
+        """The level at `alpha`, by linear interpolation between the two ends."""
         first, second = self.levels
         return round(first + alpha * (second - first), 9)
 
     def nominal_alpha(self, level: float) -> float:
-        """The α that is meant for `level`."""
+        """The α of `level` before calibration: the inverse of `level_at`."""
         first, second = self.levels
         return round(abs(level - first) / abs(second - first), 9)
 
     def enlarging(self, scale: int) -> Self:
-        """This task for a network of that `scale`, as far as it has the option."""
+        """This task with its `scale` option set, or unchanged if it has no such option."""
         if "scale" not in type(self).model_fields:
             return self
         return validate(type(self), self.model_dump() | {"scale": scale}, "task")
 
     def prepared(self, traits: Traits) -> Self:
-        """This task, checked against a network and with the files it needs found."""
+        """Checks this task against a network's traits, and returns it with its file paths resolved."""
         if traits.scale != self.enlargement:
             raise UserError(
                 f"The network enlarges ×{traits.scale}, and this {self.name} task needs ×{self.enlargement}. "
@@ -109,19 +109,19 @@ class Task(Named):
         return self
 
     def stored(self, folder: UPath) -> Self:
-        """This task with any files that it needs copied below `folder`, where workers find them unedited."""
+        """Copies the task's files into `folder`, which workers can read, and returns a task that uses the copies."""
         return self
 
     def inputs(self) -> dict[str, Any]:
-        """All about this task that training depends on."""
+        """The settings that training depends on. They are part of a job's key."""
         return self.model_dump(mode="json")
 
     def base_inputs(self) -> dict[str, Any]:
-        """All about this task that phase 1 depends on."""
+        """The settings that training the base depends on."""
         return self.inputs() | {"levels": self.levels[0]}
 
     def protocol(self) -> dict[str, Any]:
-        """All about this task that its scores depend on."""
+        """The settings that scores depend on."""
         return {name: value for name, value in self.inputs().items() if name not in self.training_options}
 
     @abstractmethod
@@ -133,6 +133,7 @@ class Task(Named):
         """The loss for a phase that trains at and between `levels`."""
 
     def custom_metrics(self, device: torch.device) -> CustomMetrics:
+        """Loads the metrics that this task measures in addition to those in `METRICS`."""
         return lambda clean, degraded: lambda output: {}
 
     @abstractmethod

@@ -57,6 +57,6 @@ def test_a_foreign_network_must_say_where_branches_go(network, layers, message):
         ftn.attach(network, ftn.CFSNet(layers=layers))
 
 
-def test_a_new_twin_changes_nothing_beside_a_block_that_overwrites_its_input(network):
+def test_a_new_parallel_block_changes_nothing_if_the_original_overwrites_its_input(network):
     network[1] = nn.Sequential(nn.LeakyReLU(0.2, inplace=True), network[1])
     assert torch.equal(ftn.attach(network, ftn.CFSNet(layers=["1"]))(X, alpha=1), network(X))
