@@ -39,3 +39,19 @@ def test_every_key_is_documented():
     for registry in (TASKS, NETWORKS, METHODS):
         known |= {key for entry in registry.entries.values() for key in keys(entry, f"{registry.section}.")}
     assert known <= set(re.findall(r"`([\w.]+)`", (DOCS / "configuration.md").read_text("utf-8")))
+
+
+def anchors(page):
+    text = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", text)}
+
+
+def test_every_link_leads_to_a_file_and_a_heading_that_exist():
+    broken = []
+    for page in [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")]:
+        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text("utf-8")):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {link}")
+    assert broken == []
