@@ -64,3 +64,9 @@ def test_a_users_own_search_shares_one_base_and_registers_each_trial(python, tin
     assert sorted(trial["uri"] for trial in trials) == ["models:/quickstart/1", "models:/quickstart/2"]
     assert [trial["training_iteration"] for trial in trials] == [3, 3]
     assert len(list(workspace.glob("results/*/network.safetensors"))) == 1
+
+
+def test_a_trial_takes_no_gpu_that_tune_did_not_give_it(python, tiny):
+    script = SEARCH.replace("ray.init(", "ray.init(num_gpus=1, ").replace("num_samples=2", "num_samples=1")
+    answer = python("-c", script, *tiny, "resources.gpus_per_worker=1")
+    assert "Tune gave this trial no GPU" in answer.err
