@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import signal
+import socket
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ Nodes = Sequence[Mapping[str, float]]
 """Each node's `CPU` and `GPU` counts."""
 
 _WAIT_SECONDS = 600
+_CONNECT_SECONDS = 30
 # Decoding is all that a GPU worker needs cores for.
 _MAX_CPUS_PER_GPU_WORKER = 8
 # Ray adds about 70 characters to this folder for its sockets, whose paths can have 103.
@@ -111,7 +113,9 @@ def connect() -> Iterator[Cluster]:
     log.info("Joining the Ray cluster" if address else "Starting Ray")
     _join(address) if address else _start()
     try:
-        yield Cluster(not address, autoscaler_nodes() or present_nodes(), int(wait))
+        # A cluster that was started by hand may describe itself too, but only in part.
+        nodes = max(present_nodes(), autoscaler_nodes() if address else [], key=len)
+        yield Cluster(not address, nodes, int(wait))
     finally:
         if not address:
             end_monitors()
@@ -119,11 +123,14 @@ def connect() -> Iterator[Cluster]:
 
 
 def _join(address: str) -> None:
+    host, _, port = address.rpartition(":")
     try:
+        if port.isdecimal():  # Ray would go on trying for a quarter of an hour.
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
         ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False)
     except AuthenticationError:
         raise UserError("The Ray cluster refused this process. Set RAY_AUTH_TOKEN to its token.") from None
-    except ConnectionError:
+    except OSError:
         raise UserError(f"No Ray cluster answers at RAY_ADDRESS={address}. Start it, or unset that.") from None
 
 

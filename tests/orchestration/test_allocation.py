@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -63,3 +65,11 @@ def test_a_setting_that_cannot_work_is_refused_before_ray_starts(monkeypatch, na
     monkeypatch.setenv(name, value)
     with pytest.raises(UserError, match=cure), connect():
         pass
+
+
+def test_an_address_where_no_cluster_listens_is_refused_at_once(monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{closed.getsockname()[1]}")
+        with pytest.raises(UserError, match="No Ray cluster answers"), connect():
+            pass

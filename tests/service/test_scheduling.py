@@ -151,7 +151,8 @@ def autoscaling_cluster():
         "max_workers": 2,
         "idle_timeout_minutes": 0.1,
         "provider": {
-            "type": "fake_multinode",
+            "type": "external",
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
             "gcs_address": f"127.0.0.1:{port}",
             **dict.fromkeys(["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True),
         },
@@ -162,6 +163,10 @@ def autoscaling_cluster():
         },
         "head_node_type": "ray.head.default",
         "auth": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
+        "initialization_commands": [],
+        **{f"{kind}_commands": [] for kind in ("setup", "head_setup", "worker_setup", "worker_start_ray")},
     }
     Path("cluster.yaml").write_text(json.dumps(config))
     environment = os.environ | {
