@@ -22,7 +22,7 @@ def run(arguments: Namespace) -> Reply:
     from ftn_platform.workflow.plan import Plan
 
     plan = Plan(sweep)
-    with connect() as cluster:
+    with connect([job.pipeline.resources for job in plan.jobs]) as cluster:
         for job in plan.jobs:
             cluster.allocate(job.pipeline.resources, 1)  # Refuses a job that this machine is too small for.
         return run_and_rank(plan, partial(run_trials, cluster))

@@ -3,12 +3,13 @@
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ftn_platform import storage
 from ftn_platform.cluster.text import to_yaml
-from ftn_platform.config import Pipeline, Sweep, flatten
+from ftn_platform.config import Pipeline, Sweep, flatten, override, variant_name
 from ftn_platform.data.downloads import PUBLISHED
 from ftn_platform.data.sources import SAMPLES
 from ftn_platform.errors import UserError
@@ -22,16 +23,29 @@ def portable(sweep: Sweep) -> Sweep:
     """`sweep`, checked, with every default spelt out. Its images are not opened: only the cluster need reach them."""
     for pipeline in sweep.variants.values():
         _check_addresses(pipeline)
-    return Sweep(sweep.name, {name: _resolved(pipeline) for name, pipeline in sweep.variants.items()})
+    variants = {name: _resolved(pipeline) for name, pipeline in sweep.variants.items()}
+    if not (search := sweep.search):
+        return Sweep(sweep.name, variants)
+    # Other defaults may depend on the values that Optuna is yet to choose.
+    templates = {
+        name: override(template, {"resources": variants[variant_name(name, search.first[0])].resources.model_dump()})
+        for name, template in search.templates.items()
+    }
+    return Sweep(sweep.name, variants, replace(search, templates=templates))
 
 
 def as_files(sweep: Sweep) -> tuple[str, str]:
     """The texts of a `pipeline.yaml` with the sections that all variants share, and of a sweep file beside it."""
+    file: dict[str, Any] = {"pipeline": "pipeline.yaml", "set": {"name": sweep.name}}
+    if search := sweep.search:
+        ranges = {key: own.model_dump(mode="json", exclude_none=True) for key, own in search.ranges.items()}
+        file |= {"variants": search.templates, "search": ranges, "samples": search.samples, "sampler": "optuna"}
+        return to_yaml({}), to_yaml(file)
     variants = {name: pipeline.model_dump(mode="json") for name, pipeline in sweep.variants.items()}
     first, *others = variants.values()
     shared = {key: value for key, value in first.items() if all(other[key] == value for other in others)}
     own = {name: {key: values[key] for key in values if key not in shared} for name, values in variants.items()}
-    return to_yaml(shared), to_yaml({"pipeline": "pipeline.yaml", "set": {"name": sweep.name}, "variants": own})
+    return to_yaml(shared), to_yaml(file | {"variants": own})
 
 
 def _resolved(pipeline: Pipeline) -> Pipeline:

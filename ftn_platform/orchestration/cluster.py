@@ -6,7 +6,8 @@ import os
 import signal
 import socket
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -15,13 +16,15 @@ from ray.exceptions import AuthenticationError
 
 from ftn_platform.config import Resources
 from ftn_platform.errors import UserError
-from ftn_platform.orchestration.ray_private import autoscaler_nodes, draining_nodes, end_monitors
+from ftn_platform.orchestration.ray_private import autoscaler_state, draining_nodes, end_monitors
 
 Nodes = Sequence[Mapping[str, float]]
 """Each node's `CPU` and `GPU` counts."""
 
 _WAIT_SECONDS = 600
-_CONNECT_SECONDS = 30
+_CONNECT_SECONDS = _AUTOSCALER_SECONDS = 30
+# By default, the autoscaler makes a round every five seconds.
+_ROUND_SECONDS = 6
 # Decoding is all that a GPU worker needs cores for.
 _MAX_CPUS_PER_GPU_WORKER = 8
 # Ray adds about 70 characters to this folder for its sockets, whose paths can have 103.
@@ -43,12 +46,14 @@ class Allocation:
     def bundles(self) -> list[dict[str, float]]:
         return [{"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {}) for _ in range(self.workers)]
 
+    def __str__(self) -> str:
+        return f"{self.workers} worker(s), each with {self.cpus} CPU and {self.gpus:g} GPU on one node"
+
     def shortage(self, nodes: Nodes) -> str:
         cpus, gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
         return (
-            f"A job needs {self.workers} worker(s), each with {self.cpus} CPU and {self.gpus:g} GPU on one node, but "
-            f"the cluster has {cpus:g} CPU and {gpus:g} GPU on {len(nodes)} node(s). Lower resources.workers, "
-            "resources.gpus_per_worker or resources.cpus_per_worker, or set RAY_ADDRESS to a larger cluster."
+            f"A job needs {self}, but the cluster has {cpus:g} CPU and {gpus:g} GPU on {len(nodes)} node(s). Lower "
+            "resources.workers, resources.gpus_per_worker or resources.cpus_per_worker, or use a larger cluster."
         )
 
 
@@ -57,9 +62,11 @@ class Cluster:
     is_local: bool
     """Whether this command started it, on this machine."""
     nodes: Nodes
-    """All that it can grow to, if it has an autoscaler. Otherwise, those that it had at the start."""
+    """Those that it had at the start. An autoscaler may add more."""
     wait_seconds: float
     """How long a job waits for nodes that are missing."""
+    has_gpus: bool = False
+    """Now, or once it has grown."""
 
     def allocate(self, resources: Resources, jobs: int) -> Allocation:
         """What one of `jobs` jobs asks for. As many run at once as can, and they share the spare cores."""
@@ -76,9 +83,8 @@ class Cluster:
         return replace(least, threads=share.cpus) if self.is_local else share
 
     def _least(self, resources: Resources) -> Allocation:
-        gpus, cpus = resources.gpus_per_worker, resources.cpus_per_worker
-        if gpus is None:  # A head with no CPUs to offer is waiting for workers, which usually have GPUs.
-            gpus = float(any(node.get("GPU") for node in self.nodes) or not any(node.get("CPU") for node in self.nodes))
+        gpus = float(self.has_gpus) if resources.gpus_per_worker is None else resources.gpus_per_worker
+        cpus = resources.cpus_per_worker
         if not cpus and self.is_local and (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
             cpus = min(int(threads), int(self.nodes[0]["CPU"]) // resources.workers)
         return Allocation(resources.workers, cpus or 1, gpus)
@@ -99,8 +105,8 @@ def present_nodes() -> Nodes:
 
 
 @contextmanager
-def connect() -> Iterator[Cluster]:
-    """Joins the cluster in `RAY_ADDRESS`, or starts one on this machine."""
+def connect(requests: Collection[Resources] = ()) -> Iterator[Cluster]:
+    """Joins the cluster in `RAY_ADDRESS`, or starts one on this machine, for jobs with these `requests`."""
     address = os.environ.get("RAY_ADDRESS")
     if address and "://" in address:
         raise UserError(
@@ -113,13 +119,35 @@ def connect() -> Iterator[Cluster]:
     log.info("Joining the Ray cluster" if address else "Starting Ray")
     _join(address) if address else _start()
     try:
-        # A cluster that was started by hand may describe itself too, but only in part.
-        nodes = max(present_nodes(), autoscaler_nodes() if address else [], key=len)
-        yield Cluster(not address, nodes, int(wait))
+        nodes = present_nodes()
+        has_gpus = any(node.get("GPU") for node in nodes)
+        if address and not has_gpus and any(resources.gpus_per_worker is None for resources in requests):
+            # A head with no CPUs to offer is waiting for workers, which usually have GPUs.
+            has_gpus = not any(node.get("CPU") for node in nodes) or _can_add_gpu()
+            if not has_gpus:
+                log.warning("The cluster has no GPU and no autoscaler offers one, so the jobs run on CPUs.")
+        yield Cluster(not address, nodes, int(wait), has_gpus)
     finally:
         if not address:
             end_monitors()
         ray.shutdown()
+
+
+def _can_add_gpu() -> bool:
+    """Ray does not say which nodes its autoscaler has to offer, so this asks for a GPU and awaits the answer."""
+    first, start = autoscaler_state()[0], time.monotonic()
+    group = ray.util.placement_group([{"GPU": 1}])
+    try:
+        while (waited := time.monotonic() - start) < _AUTOSCALER_SECONDS:
+            rounds, infeasible = autoscaler_state()
+            if {"GPU": 1} in infeasible or (not rounds and waited > _ROUND_SECONDS):
+                break
+            if rounds > first + 1:  # The round that was under way may not have seen the request.
+                return True
+            time.sleep(0.2)
+        return False
+    finally:
+        ray.util.remove_placement_group(group)
 
 
 def _join(address: str) -> None:

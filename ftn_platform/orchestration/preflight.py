@@ -65,7 +65,7 @@ def check_cluster(sweep: Sweep) -> list[Finding]:
 
 
 def _try_workers(resources: Resources, root: UPath, folder: UPath) -> list[Finding]:
-    with connect() as cluster:
+    with connect([resources]) as cluster:
         allocation = cluster.allocate(resources, 1)
         group = ray.util.placement_group(allocation.bundles)
         if not group.wait(max(cluster.wait_seconds, 1)):

@@ -2,9 +2,9 @@
 
 import ray
 from ray._private.state import state
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
 
-# Stands for a group of nodes that the autoscaler may grow without limit.
-_UNLIMITED = 128
+_TIMEOUT_SECONDS = 30
 
 
 def draining_nodes() -> set[str]:
@@ -12,14 +12,12 @@ def draining_nodes() -> set[str]:
     return set(state.get_draining_nodes())
 
 
-def autoscaler_nodes() -> list[dict[str, float]]:
-    """The resources of every node that the autoscaler may start. Empty if the cluster has none."""
-    config = state.get_cluster_config()
-    return [
-        dict(group.resources)
-        for group in (config.node_group_configs if config else ())
-        for _ in range(group.max_count if 0 <= group.max_count < _UNLIMITED else _UNLIMITED)
-    ]
+def autoscaler_state() -> tuple[int, list[dict[str, float]]]:
+    """How many rounds the autoscaler has made, or 0 if there is none, and the bundles that it cannot provide."""
+    reply = ray._private.worker.global_worker.gcs_client.get_cluster_status(timeout_s=_TIMEOUT_SECONDS)
+    last = GetClusterStatusReply.FromString(reply).autoscaling_state
+    groups = last.infeasible_gang_resource_requests
+    return last.autoscaler_state_version, [dict(each.resources_bundle) for group in groups for each in group.requests]
 
 
 def end_monitors() -> None:

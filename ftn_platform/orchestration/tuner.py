@@ -176,9 +176,7 @@ class _Driver(tune.Callback):
             self._short_since = None
         elif self._short_since is None:
             self._short_since = time.monotonic()
-            log.warning(
-                "Waiting up to %g s for more nodes. %s", self._cluster.wait_seconds, requests[0].shortage(nodes)
-            )
+            log.warning("Waiting up to %g s for more nodes, to hold %s.", self._cluster.wait_seconds, requests[0])
         elif time.monotonic() - self._short_since > self._cluster.wait_seconds:
             self._scheduler.give_up(requests[0].shortage(nodes))
 

@@ -26,11 +26,10 @@ def no_thread_limit(monkeypatch):
         ({"gpus_per_worker": 0.2}, GPU_CLUSTER, 20, Allocation(1, 1, 0.2), 20),
         ({"gpus_per_worker": 0.4}, GPU_CLUSTER, 20, Allocation(1, 4, 0.4), 8),
         ({"gpus_per_worker": 1}, [{"CPU": 2}], 1, Allocation(1, 1, 1), 0),
-        ({}, [{"memory": 1e9}], 1, Allocation(1, 1, 1), 0),
     ],
 )
 def test_as_many_jobs_as_fit_run_at_once_and_the_rest_is_left_to_ray(resources, nodes, jobs, expected, at_once):
-    allocation = Cluster(False, nodes, 0).allocate(Resources(**resources), jobs)
+    allocation = Cluster(False, nodes, 0, nodes is GPU_CLUSTER).allocate(Resources(**resources), jobs)
     assert (allocation, concurrency(allocation, nodes)) == (expected, at_once)
 
 

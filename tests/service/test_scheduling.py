@@ -127,14 +127,8 @@ def test_an_error_on_one_worker_ends_all_with_its_cause_and_is_not_retried(tiny,
 
 WATCHER = """
 import os, sys, time, ray
-from ftn_platform.config import Resources
-from ftn_platform.orchestration.cluster import Cluster
-from ftn_platform.orchestration.ray_private import autoscaler_nodes
 
 ray.init(os.environ["RAY_ADDRESS"])
-while not (nodes := autoscaler_nodes()):
-    time.sleep(0.5)
-print("gpus", Cluster(False, nodes, 0).allocate(Resources(), 1).gpus, file=sys.stderr)
 while True:
     print("nodes", sum(node["Alive"] for node in ray.nodes()), file=sys.stderr)
     time.sleep(0.5)
@@ -142,8 +136,9 @@ while True:
 
 
 @pytest.fixture
-def autoscaling_cluster():
-    """The environment for a head with no CPUs, whose autoscaler starts nodes on this machine."""
+def autoscaling_cluster(request):
+    """The environment for a head whose autoscaler starts nodes on this machine. It has no CPUs, unless asked."""
+    head_cpus, gpus = getattr(request, "param", (0, 0))
     port, head = free_port(), "f" * 51 + "00000"
     node = {"resources": {"CPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2}
     config = {
@@ -157,9 +152,8 @@ def autoscaling_cluster():
             **dict.fromkeys(["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True),
         },
         "available_node_types": {
-            "ray.head.default": node | {"resources": {"CPU": 0}, "max_workers": 0},
-            "cpu": node,
-            "gpu": node | {"resources": {"CPU": 1, "GPU": 1}},
+            "ray.head.default": node | {"resources": {"CPU": head_cpus}, "max_workers": 0},
+            "worker": node | {"resources": {"CPU": 1, "GPU": gpus}},
         },
         "head_node_type": "ray.head.default",
         "auth": {},
@@ -179,7 +173,12 @@ def autoscaling_cluster():
     own |= {"RAY_CLOUD_INSTANCE_ID": head, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head, "PYTHONUNBUFFERED": "1"}
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:  # Sockets need it short.
         options = [f"--port={port}", f"--temp-dir={scratch}", f"--autoscaling-config={Path('cluster.yaml').absolute()}"]
-        options += ["--num-cpus=0", "--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats"]
+        options += [
+            f"--num-cpus={head_cpus}",
+            "--node-ip-address=127.0.0.1",
+            "--include-dashboard=false",
+            "--disable-usage-stats",
+        ]
         options += [f"--ray-client-server-port={free_port()}", f"--dashboard-agent-listen-port={free_port()}"]
         options += ["--min-worker-port=0", "--max-worker-port=0"]
         command = [sys.executable, "-c", RAY_ON_LOOPBACK, "start", "--head", "--block", *options]
@@ -191,7 +190,6 @@ def autoscaling_cluster():
 def test_a_sweep_starts_from_a_head_alone_gets_its_nodes_and_gives_them_back(tiny, autoscaling_cluster):
     with Process([sys.executable, "-c", WATCHER], "watcher", autoscaling_cluster) as watcher:
         watcher.says("nodes 1")
-        assert "gpus 1.0" in watcher.err  # By default a job asks for a GPU, since the cluster can get one.
         sweep = study(search={"method.groups": [1, 2]})
         with Process(
             ["ftn", "sweep", sweep, *tiny, CPU, "adaptation.steps=10000000"], "run", autoscaling_cluster
@@ -206,7 +204,21 @@ def test_a_sweep_starts_from_a_head_alone_gets_its_nodes_and_gives_them_back(tin
         watcher.says("nodes 1", times=watcher.err.count("nodes 1") + 1)
 
 
+DEFAULT_GPUS = """
+from ftn_platform.config import Resources
+from ftn_platform.orchestration.cluster import connect
+
+with connect([Resources()]) as cluster:
+    print(cluster.allocate(Resources(), 1).gpus)
+"""
+
+
+@pytest.mark.parametrize(("autoscaling_cluster", "gpus"), [((1, 1), 1), ((1, 0), 0)], indirect=["autoscaling_cluster"])
+def test_a_job_asks_for_a_gpu_if_the_autoscaler_can_add_one(python, autoscaling_cluster, gpus):
+    assert python("-c", DEFAULT_GPUS, **autoscaling_cluster).json == gpus
+
+
 def test_a_job_that_no_node_will_ever_fit_fails_after_the_wait(tiny, autoscaling_cluster):
-    command = ["ftn", "sweep", study(variants={"one": {}}), *tiny, "resources.cpus_per_worker=64"]
+    command = ["ftn", "sweep", study(variants={"one": {}}), *tiny, CPU, "resources.cpus_per_worker=64"]
     with Process(command, "run", autoscaling_cluster | {"FTN_NODE_WAIT_SECONDS": "2"}) as run:
         assert "base: failed. A job needs 1 worker(s), each with 64 CPU" in run.ends(1).err
