@@ -15,8 +15,8 @@ def test_adapt_teaches_any_module_a_second_level_and_keeps_the_base_exact(photos
     settings = QUICK | {"adaptation.learning_rate": 1e-2}
     report = ftn.adapt(model, photos / "train", (5, 60), steps=100, settings=settings)
 
-    far = report["levels"][-1]
-    assert far["psnr"] > far["curve"][0]["psnr"] + 2
+    last = report["levels"][-1]
+    assert last["psnr"] > last["curve"][0]["psnr"] + 2
     assert 0 == model.alpha_for(5) < model.alpha_for(30) < model.alpha_for(60) == 1
     x = torch.rand(1, colours, 12, 12)
     assert torch.equal(model(x, alpha=0), network(x))

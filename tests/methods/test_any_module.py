@@ -24,8 +24,8 @@ def moved(model):
         model(X, alpha=1).square().mean().backward()
         optimiser.step()
     assert_close(model.fold(0.6)(X), model(X, alpha=0.6))
-    far = dict(model.fold(1).named_parameters())
-    return {name for name, near in model.network.named_parameters() if not torch.equal(near, far[name])}
+    adapted = dict(model.fold(1).named_parameters())
+    return {name for name, base in model.network.named_parameters() if not torch.equal(base, adapted[name])}
 
 
 class Mixed(nn.Module):

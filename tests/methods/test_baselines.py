@@ -40,9 +40,9 @@ def test_adafm_blends_a_depth_wise_filter_with_the_identity_after_all_but_the_la
 
 def test_cfsnet_mixes_two_branches_by_learned_coefficients(network, disturb):
     model = disturb(ftn.attach(network, ftn.CFSNet(layers=["0"])))
-    (twin,) = model.adapter.branches
-    share = 0.3 * twin.coefficient
-    assert_close(model(X, alpha=0.3), network[1]((1 - share) * network[0](X) + share * twin.block(X)))
+    (branch,) = model.adapter.branches
+    share = 0.3 * branch.coefficient
+    assert_close(model(X, alpha=0.3), network[1]((1 - share) * network[0](X) + share * branch.block(X)))
 
 
 def test_dynamic_net_adds_alpha_times_a_block(network, disturb):

@@ -122,9 +122,9 @@ def test_a_map_gives_each_region_its_own_alpha(case, model, disturb):
     alpha[..., 100:] = 1
     # Instance normalisation would tie the regions together, so it gets fixed statistics.
     with ReplacedStatistics(lambda x, _: Moments(1, torch.zeros_like(x[..., :1, :1]), torch.ones_like(x[..., :1, :1]))):
-        mixed, near, far = (model(x, alpha=value) for value in (alpha, 0, 1))
-    assert (near - far).abs().mean() > 1e-4
-    assert_close((mixed[..., :30], mixed[..., -30:]), (near[..., :30], far[..., -30:]))
+        mixed, at_zero, at_one = (model(x, alpha=value) for value in (alpha, 0, 1))
+    assert (at_zero - at_one).abs().mean() > 1e-4
+    assert_close((mixed[..., :30], mixed[..., -30:]), (at_zero[..., :30], at_one[..., -30:]))
 
 
 @torch.no_grad()

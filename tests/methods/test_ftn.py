@@ -34,12 +34,12 @@ def plain_weights(model, alpha):
         for index, name in enumerate(names):
             base = model.network.get_parameter(name)
             if name.endswith("bias"):
-                far = base + transition.offset[index]
+                adapted = base + transition.offset[index]
             else:
                 layers = [layer.chunk(len(names))[index] for layer in transition.layers]
                 slopes = [slope[index] for slope in transition.slopes]
-                far = plain_transition(base, layers, slopes, model.method.groups, model.method.spatial)
-            weights[name] = (1 - alpha) * base + alpha * far
+                adapted = plain_transition(base, layers, slopes, model.method.groups, model.method.spatial)
+            weights[name] = (1 - alpha) * base + alpha * adapted
     return weights
 
 

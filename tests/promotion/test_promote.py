@@ -24,19 +24,19 @@ FIRST = "models:/study/1"
 
 @pytest.fixture
 def collapsed_dial(trained):
-    """A dial with `trained`'s very ends, whose far end has two layers scaled up and down by the same factor.
+    """A dial that equals `trained` at both ends, but at α = 1 has one layer scaled up and the next scaled down.
 
-    The scales cancel at α = 1 but not on the way there, where training that sees only the ends never looks.
+    The scales cancel at α = 1 but not in between, which training on the ends alone would never notice.
     """
-    far = trained.fold(1)
+    adapted = trained.fold(1)
     with torch.no_grad():
-        for parameter in far.tail[3].parameters():
+        for parameter in adapted.tail[3].parameters():
             parameter.mul_(256)
-        far.tail[5].weight.div_(256)
+        adapted.tail[5].weight.div_(256)
     dial = ftn.attach(trained.network, ftn.DNI())
     dial.task, dial.calibration = trained.task, trained.calibration
     for names, transition in zip(dial.adapter.stacks, dial.adapter.transitions, strict=True):
-        offsets = [far.get_parameter(name) - trained.network.get_parameter(name) for name in names]
+        offsets = [adapted.get_parameter(name) - trained.network.get_parameter(name) for name in names]
         transition.offset.data.copy_(torch.stack(offsets).flatten(1))
     return dial
 

@@ -15,7 +15,7 @@ def test_a_sweep_leaves_the_papers_tables_and_figures_and_names_stay_text(pipeli
     tables = files["tables.md"].decode()
     assert r"| \_\<b\>\$\\oops\$\| | path |" in tables
     for model in outcome.models:
-        for figure in ("psnr", "best_psnr"):
-            assert " | ".join(f"{row[figure]:.2f}" for row in model["test"]["levels"]) in tables
+        for metric in ("psnr", "best_psnr"):
+            assert " | ".join(f"{row[metric]:.2f}" for row in model["test"]["levels"]) in tables
         assert model["test"]["protocol"]["metrics"].keys() == {"psnr", "colour_shift", "ssim"}
         assert ("filter_mae" in model) == model["folds"] == (model["variant"] != "cfsnet")

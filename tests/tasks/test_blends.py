@@ -40,9 +40,9 @@ def test_bicubic_is_matlabs_up_to_the_edges(factor, height, width):
 @pytest.mark.parametrize("task", [STYLE, SHARPEN], ids=lambda task: task.name)
 def test_a_level_between_the_ends_blends_their_losses(vgg, task):
     criterion, (output, clean) = task.criterion((0, 1)), torch.rand(2, 2, 3, 32, 32)
-    near, between, far = (criterion(output, clean, torch.tensor(level))["loss"] for level in (0.0, 0.25, 1.0))
-    assert_close(between, 0.75 * near + 0.25 * far)
-    assert not torch.isclose(near, far)
+    at_zero, between, at_one = (criterion(output, clean, torch.tensor(level))["loss"] for level in (0.0, 0.25, 1.0))
+    assert_close(between, 0.75 * at_zero + 0.25 * at_one)
+    assert not torch.isclose(at_zero, at_one)
 
 
 def test_the_network_and_the_discriminator_each_get_only_their_own_gradient(vgg):

@@ -51,8 +51,8 @@ def test_a_dial_learns_each_level_and_is_scored_on_pairs(cli, tiny):
     options = ("adaptation.steps=80", "adaptation.learning_rate=1e-2", "--untracked", "--json")
     (model,) = cli("train", "quickstart", *tiny, *TASK, *options).json["models"]
     assert ftn.load(model["uri"]).calibration.levels == (1, 2, 4)
-    far = cli("evaluate", model["uri"], "pairs", "evaluation.alphas=2", "--json").json["levels"][-1]
-    assert far["psnr"] > far["curve"][0]["psnr"] + 6
+    last = cli("evaluate", model["uri"], "pairs", "evaluation.alphas=2", "--json").json["levels"][-1]
+    assert last["psnr"] > last["curve"][0]["psnr"] + 6
     assert "level 3 has no folders" in cli("evaluate", model["uri"], "pairs", "--levels", "3").err
 
 
