@@ -3,15 +3,16 @@
 import io
 import logging
 import os
+import re
 import time
 from collections import deque
 from contextlib import redirect_stdout
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import ray
 from ray import cloudpickle, tune
-from ray.exceptions import OutOfMemoryError
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.search import Searcher
 
@@ -132,12 +133,7 @@ class _Driver(tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
         if job := self._jobs.get(trial.trial_id):
             self._forget(trial.trial_id)
-            error = trial.get_pickled_error()
-            lines = str(error).strip().splitlines() or [repr(error)]
-            if isinstance(error, OutOfMemoryError) or "running low on memory" in str(error):
-                self._events.append((job, Failed(f"{OUT_OF_MEMORY} Ray ended it: {lines[0][:300]}")))
-            else:
-                self._events.append((job, WorkerLost(lines[-1][:300])))
+            self._events.append((job, _explain(Path(trial.error_file).read_text())))
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
         while self._events:  # Tune would wrap an error that is raised in the other callbacks.
@@ -179,6 +175,14 @@ class _Driver(tune.Callback):
             log.warning("Waiting up to %g s for more nodes, to hold %s.", self._cluster.wait_seconds, requests[0])
         elif time.monotonic() - self._short_since > self._cluster.wait_seconds:
             self._scheduler.give_up(requests[0].shortage(nodes))
+
+
+def _explain(report: str) -> Failed | WorkerLost:
+    """From Tune's report of a trial that died: a heading, and then Ray's message or a traceback."""
+    if "running low on memory" in report:
+        return Failed(f"{OUT_OF_MEMORY} Ray ended a worker, as its node was running low on memory.")
+    raised = re.findall(r"^[\w.]+Error: (.+)", report, re.MULTILINE)
+    return WorkerLost((raised[-1] if raised else report.splitlines()[1])[:200])
 
 
 class _Searcher(Searcher):

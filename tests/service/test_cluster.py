@@ -234,7 +234,7 @@ def test_a_job_that_dies_again_and_again_fails_in_the_end(cluster, manifest, rea
             for worker in cluster.workers():
                 worker.kill()
         driver.ends(1)
-    assert driver.err.count("starts again") == 1
+    assert driver.err.count("starts again (1 of 1). The actor") == 1
     assert [run.info.status for run in runs(reader, "doomed")] == ["FAILED"] * 4
 
 

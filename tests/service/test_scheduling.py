@@ -125,6 +125,13 @@ def test_an_error_on_one_worker_ends_all_with_its_cause_and_is_not_retried(tiny,
     assert "Traceback" not in run.err
 
 
+def test_a_worker_that_ray_ends_for_lack_of_memory_is_not_retried(tiny):
+    command = ["ftn", "sweep", study(variants={"one": {}}), *tiny, CPU, "base.steps=10000000"]
+    with Process(command, "run", os.environ | {"RAY_memory_usage_threshold": "0.01"}) as run:
+        assert "base: failed. It ran out of memory" in run.ends(1).err
+    assert "starts again" not in run.err
+
+
 WATCHER = """
 import os, sys, time, ray
 
