@@ -3,6 +3,7 @@
 import ray
 from ray._private.state import state
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
+from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
 _TIMEOUT_SECONDS = 30
 
@@ -14,7 +15,7 @@ def draining_nodes() -> set[str]:
 
 def autoscaler_state() -> tuple[int, list[dict[str, float]]]:
     """How many rounds the autoscaler has made, or 0 if there is none, and the bundles that it cannot provide."""
-    reply = ray._private.worker.global_worker.gcs_client.get_cluster_status(timeout_s=_TIMEOUT_SECONDS)
+    reply = internal_kv_get_gcs_client().get_cluster_status(timeout_s=_TIMEOUT_SECONDS)
     last = GetClusterStatusReply.FromString(reply).autoscaling_state
     groups = last.infeasible_gang_resource_requests
     return last.autoscaler_state_version, [dict(each.resources_bundle) for group in groups for each in group.requests]
