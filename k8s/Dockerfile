@@ -16,19 +16,26 @@ FROM base AS wheel
 COPY . /source
 RUN pip wheel --no-deps --wheel-dir /wheel /source
 
-# The dependencies have a layer of their own, so that a change to the code rebuilds and pushes little.
+FROM base AS requirements
+COPY pyproject.toml /opt/
+RUN python -c "import tomllib; print(*tomllib.load(open('/opt/pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+    > /opt/requirements.txt
+
+# The dependencies have layers of their own, so that a change to the code rebuilds and pushes little.
 FROM base AS dependencies
 # KubeRay's probes use wget.
 RUN apt-get update && apt-get install --yes --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
-COPY pyproject.toml /opt/
-RUN python -c "import tomllib; print(*tomllib.load(open('/opt/pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
-    > /opt/requirements.txt && pip install --requirement /opt/requirements.txt
+# An index with another build of PyTorch, such as the one for CPUs. The next step installs what that build needs.
+ARG TORCH_INDEX=""
+RUN if [ -n "${TORCH_INDEX}" ]; then pip install --no-deps --index-url "${TORCH_INDEX}" torch torchvision; fi
+COPY --from=requirements /opt/requirements.txt /opt/
+RUN pip install --requirement /opt/requirements.txt
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     PATH=${PATH}:/usr/local/nvidia/bin
 
 FROM dependencies AS serve
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
+RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
 USER 1000
 
 FROM dependencies AS train
@@ -37,5 +44,5 @@ RUN apt-get update && apt-get install --yes --no-install-recommends g++ libgl1 l
     && rm -rf /var/lib/apt/lists/*
 # Further packages, such as a plug-in, or pyiqa, whose licence forbids commercial use.
 ARG PACKAGES=""
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install /wheel/*.whl ${PACKAGES}
+RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel pip install /wheel/*.whl ${PACKAGES}
 USER 1000

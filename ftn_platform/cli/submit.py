@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> Reply:
     from ftn_platform.cluster.manifest import Placement, ray_job
     from ftn_platform.cluster.portable import portable
     from ftn_platform.cluster.sizing import size_for
-    from ftn_platform.cluster.text import to_yaml
+    from ftn_platform.cluster.yaml_writer import to_yaml
 
     sweep = portable(given)
     pipelines = list(sweep.variants.values())
@@ -47,14 +47,14 @@ def run(arguments: Namespace) -> Reply:
     if arguments.dry_run:
         return _Verbatim(job, [to_yaml(job)])
 
-    from ftn_platform.cluster.api import RayJobs
+    from ftn_platform.cluster.rayjobs import RayJobs
 
     jobs = RayJobs(arguments.context, arguments.namespace)
     _share_weights(str(pipelines[0].storage))
     name, created = jobs.create(job)
     if created:
         log.info(
-            "Created %s, with %d worker pod(s) of %d GPU, %d CPU and %d GiB.",
+            "Created %s, with up to %d worker pod(s) of %d GPU, %d CPU and %d GiB.",
             name,
             size.pods,
             size.gpus,

@@ -1,1 +1,1 @@
-"""Kubernetes: a sweep as a KubeRay RayJob."""
+"""Kubernetes: installing the platform, and a sweep as a KubeRay RayJob."""

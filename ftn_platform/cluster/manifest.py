@@ -40,7 +40,7 @@ class Placement:
 
 def ray_job(sweep: Sweep, size: Size, placement: Placement, check: bool) -> Manifest:
     """No text of `sweep` gets into a command or an environment value, where it could be expanded."""
-    job = json.loads(json.dumps(YAML(typ="safe", pure=True).load(_TEMPLATE)))  # This parts what anchors share.
+    job = json.loads(json.dumps(YAML(typ="safe", pure=True).load(_TEMPLATE)))  # This copies what anchors share.
     spec, files = job["spec"], as_files(sweep)
     if sum(map(len, files)) > _MAX_ANNOTATION_BYTES:
         raise UserError(f"{len(sweep.variants)} variants do not fit in one RayJob. Submit them as several sweeps.")
@@ -62,34 +62,34 @@ def ray_job(sweep: Sweep, size: Size, placement: Placement, check: bool) -> Mani
         "ftn-platform/pipeline": files[0],
         "ftn-platform/sweep": files[1],
     }
-    # Each running job has two coordinating processes there.
-    _set_resources(head["spec"], memory=f"{4 + size.jobs}Gi")
     _size_workers(group, size)
+    if placement.queue or check:  # Kueue admits a fixed number of pods.
+        cluster["enableInTreeAutoscaling"] = False
+        del cluster["autoscalerOptions"]
+        group |= dict.fromkeys(("replicas", "minReplicas"), size.pods)
     group["template"]["spec"]["tolerations"] += placement.tolerations
 
+    head["spec"]["serviceAccountName"] = group["template"]["spec"]["serviceAccountName"] = placement.service_account
     for template in (spec["submitterPodTemplate"], head, group["template"]):
         pod = template["spec"]
         container = pod["containers"][0]
         container["image"] = placement.image or f"{container['image']}:{version('ftn-platform')}"
-        pod["serviceAccountName"] = placement.service_account
         if selector := placement.node_selector if template is group["template"] else placement.head_node_selector:
             pod["nodeSelector"] = selector
     return job
 
 
 def _size_workers(group: Manifest, size: Size) -> None:
-    group |= dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), size.pods)
+    # The autoscaler adds a pod when a job asks for one, so no GPU idles while the head prepares the data.
+    group |= {"replicas": 0, "minReplicas": 0, "maxReplicas": size.pods}
     pod = group["template"]["spec"]
-    _set_resources(pod, cpu=str(size.cpus), memory=f"{size.memory}Gi")
-    limits = pod["containers"][0]["resources"]["limits"]
+    resources = pod["containers"][0]["resources"]
+    for amounts in resources.values():
+        amounts.update(cpu=str(size.cpus), memory=f"{size.memory}Gi")
+    limits = resources["limits"]
     if size.gpus:
         limits["nvidia.com/gpu"] = str(size.gpus)
     else:
         del limits["nvidia.com/gpu"]
-        pod["tolerations"] = []
+        pod["tolerations"] = [each for each in pod["tolerations"] if each["key"] != "nvidia.com/gpu"]
     pod["volumes"][0]["emptyDir"]["sizeLimit"] = f"{1 + size.gpus}Gi"
-
-
-def _set_resources(pod: Manifest, **amounts: str) -> None:
-    for kind in pod["containers"][0]["resources"].values():
-        kind.update(amounts)

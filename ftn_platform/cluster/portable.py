@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ftn_platform import storage
-from ftn_platform.cluster.text import to_yaml
+from ftn_platform.cluster.sizing import with_defaults
+from ftn_platform.cluster.yaml_writer import to_yaml
 from ftn_platform.config import Pipeline, Sweep, flatten, override, variant_name
 from ftn_platform.data.downloads import PUBLISHED
 from ftn_platform.data.sources import SAMPLES
@@ -54,9 +55,7 @@ def _resolved(pipeline: Pipeline) -> Pipeline:
     data, training = pipeline.data.model_copy(update=stand_ins), pipeline.training.model_copy(update={"compile": None})
     resolved = resolve(pipeline.model_copy(update={"data": data, "training": training}))
     data = resolved.data.model_copy(update=pipeline.data.model_dump(include=set(stand_ins)))
-    resources = pipeline.resources
-    if resources.gpus_per_worker is None:
-        resources = resources.model_copy(update={"gpus_per_worker": 1.0})
+    resources = with_defaults(pipeline.resources)
     return resolved.model_copy(update={"data": data, "training": pipeline.training, "resources": resources})
 
 

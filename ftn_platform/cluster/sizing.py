@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ftn_platform.config import Pipeline
+from ftn_platform.config import Pipeline, Resources
 
 # One core is left for the system on a node with four per GPU.
 _CPUS_PER_GPU = 3
@@ -18,10 +18,18 @@ class Size:
     jobs: int
     """That run at once."""
     pods: int
+    """The most that run at once."""
     cpus: int
     gpus: int
     memory: int
     """In GiB. Like `cpus` and `gpus`, it is for each pod."""
+
+
+def with_defaults(resources: Resources) -> Resources:
+    """Fills in a worker's GPUs and cores, which a cluster that has no worker pod yet could not tell the sweep."""
+    gpus = 1.0 if resources.gpus_per_worker is None else resources.gpus_per_worker
+    cpus = max(1, _CPUS_PER_GPU // _workers_per_gpu(gpus)) if gpus else _CPUS_WITHOUT_GPU
+    return resources.model_copy(update={"gpus_per_worker": gpus, "cpus_per_worker": resources.cpus_per_worker or cpus})
 
 
 def size_for(pipelines: Collection[Pipeline], parallel: int, gpus_per_pod: int) -> Size:
@@ -33,14 +41,18 @@ def size_for(pipelines: Collection[Pipeline], parallel: int, gpus_per_pod: int) 
 
 
 def _size(pipeline: Pipeline, jobs: int, gpus_per_pod: int) -> Size:
-    resources, pool = pipeline.resources, pipeline.data.pool / 2**30
-    workers = jobs * resources.workers
+    resources, pool = with_defaults(pipeline.resources), pipeline.data.pool / 2**30
+    workers, cpus = jobs * resources.workers, resources.cpus_per_worker
+    assert cpus
     if not resources.gpus_per_worker:
         memory = math.ceil(_MEMORY_PER_POD + _MEMORY_PER_WORKER + pool)
-        return Size(jobs, workers, resources.cpus_per_worker or _CPUS_WITHOUT_GPU, 0, memory)
-    per_gpu = math.floor(1 / resources.gpus_per_worker + 1e-9)
+        return Size(jobs, workers, cpus, 0, memory)
+    per_gpu = _workers_per_gpu(resources.gpus_per_worker)
     per_pod = min(per_gpu * gpus_per_pod, workers)
     gpus = math.ceil(per_pod / per_gpu)
-    cpus = per_pod * resources.cpus_per_worker if resources.cpus_per_worker else max(_CPUS_PER_GPU * gpus, per_pod)
     memory = math.ceil(_MEMORY_PER_POD + per_pod * (_MEMORY_PER_GPU_WORKER + pool))
-    return Size(jobs, math.ceil(workers / per_pod), cpus, gpus, memory)
+    return Size(jobs, math.ceil(workers / per_pod), per_pod * cpus, gpus, memory)
+
+
+def _workers_per_gpu(gpus_per_worker: float) -> int:
+    return math.floor(1 / gpus_per_worker + 1e-9)

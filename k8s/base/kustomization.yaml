@@ -1,4 +1,4 @@
-# MLflow, a sweep and a model service. Apply an overlay, after making the secrets that docs/operations.md lists.
+# MLflow, a sweep and a model service. `ftn install` applies an overlay, and makes the secrets that it needs.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: ftn
@@ -7,6 +7,7 @@ resources:
   - network.yaml
   - postgres.yaml
   - mlflow.yaml
+  - submitter.yaml
   - rayjob.yaml
   - rayservice.yaml
 configMapGenerator:

@@ -6,7 +6,7 @@ metadata:
     pod-security.kubernetes.io/enforce: restricted
     pod-security.kubernetes.io/warn: restricted
 ---
-# It has no rights in Kubernetes. Bind a cloud role to it to reach the bucket without the secret `s3`.
+# Only a sweep's autoscaler gets its token. Bind a cloud role to it to reach the bucket without the secret `s3`.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -8,15 +8,25 @@ spec:
   suspend: true
   # KubeRay pastes this into a shell, so the sweep itself arrives as files.
   entrypoint: ftn sweep /etc/ftn/sweep.yaml
-  backoffLimit: 3  # Each retry gets a new cluster, and goes on from `storage`.
+  # Each retry gets a new cluster, and goes on from `storage`. The submitter sets this to 0 if the sweep itself fails.
+  backoffLimit: 3
+  submitterConfig: {backoffLimit: 1}
   shutdownAfterJobFinishes: true
   submitterPodTemplate:
     metadata:
       labels: &labels {ftn-platform/role: sweep}
     spec:
       restartPolicy: Never
-      serviceAccountName: ftn
+      serviceAccountName: ftn-submitter
       enableServiceLinks: false
+      affinity:  # It must outlive the head's node to report its loss.
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {ftn-platform/role: sweep, ray.io/node-type: head}
       securityContext: &pod-security
         runAsNonRoot: true
         runAsUser: 1000
@@ -25,6 +35,14 @@ spec:
       containers:
         - name: submitter
           image: ftn-train
+          command: [python, -m, ftn_platform.cluster.submitter]
+          env:
+            - name: FTN_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - name: FTN_RAYJOB
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.labels['batch.kubernetes.io/job-name']"}
           resources:
             requests: {cpu: 100m, memory: 256Mi}
             limits: {cpu: "1", memory: 1Gi}
@@ -34,6 +52,16 @@ spec:
   rayClusterSpec:
     rayVersion: 2.61.0
     authOptions: {mode: token}
+    enableInTreeAutoscaling: true
+    autoscalerOptions:
+      version: v2
+      idleTimeoutSeconds: 60
+      resources:
+        requests: {cpu: 100m, memory: 512Mi}
+        limits: {cpu: "1", memory: 512Mi}
+      securityContext: *container-security
+      volumeMounts:  # The container that runs the sweep gets no Kubernetes token.
+        - {name: autoscaler-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
     headGroupSpec:
       rayStartParams:
         num-cpus: "0"  # Nothing trains here.
@@ -52,6 +80,7 @@ spec:
         spec:
           restartPolicy: Never
           serviceAccountName: ftn
+          automountServiceAccountToken: false
           enableServiceLinks: false
           terminationGracePeriodSeconds: 60
           securityContext: *pod-security
@@ -88,10 +117,15 @@ spec:
                     fieldRef: {fieldPath: "metadata.annotations['ftn-platform/pipeline']"}
             - name: shared-memory
               emptyDir: {medium: Memory, sizeLimit: 1Gi}
+            - name: autoscaler-token
+              projected:
+                sources:
+                  - serviceAccountToken: {path: token, expirationSeconds: 3607}
+                  - configMap: {name: kube-root-ca.crt}
     workerGroupSpecs:
       - groupName: workers
         replicas: 2
-        minReplicas: 2
+        minReplicas: 0
         maxReplicas: 2
         rayStartParams:
           object-store-memory: "536870912"
@@ -101,12 +135,15 @@ spec:
           spec:
             restartPolicy: Never
             serviceAccountName: ftn
+            automountServiceAccountToken: false
             enableServiceLinks: false
             # On SIGTERM, Ray keeps the node for 30 seconds, in which the jobs write checkpoints.
             terminationGracePeriodSeconds: 60
             securityContext: *pod-security
             tolerations:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+              # A dead node's pod is given up after a minute, not five.
+              - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
             containers:
               - name: worker
                 image: ftn-train

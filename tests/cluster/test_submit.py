@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 
 from ftn_platform.cluster.portable import portable
 from ftn_platform.cluster.sizing import size_for
-from ftn_platform.cluster.text import to_yaml
+from ftn_platform.cluster.yaml_writer import to_yaml
 from ftn_platform.config import load_pipeline, load_sweep
 from ftn_platform.orchestration.cluster import Cluster, concurrency
 

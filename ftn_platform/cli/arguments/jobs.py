@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+from pathlib import Path
 
 from ftn_platform.cli.arguments.values import DATA, Command, add_overrides
 
@@ -26,6 +27,12 @@ def declare(command: Command) -> None:
     check = command("check", "Try what a sweep needs of a Ray cluster, storage and MLflow, without training.")
     check.add_argument("sweep", metavar="SWEEP", help=_SWEEP)
     add_overrides(check, "resources.workers=2")
+
+    install = command("install", "Set up MLflow and the model service on Kubernetes. It is safe to repeat.")
+    install.add_argument("overlay", metavar="OVERLAY", type=Path, help="a folder such as k8s/overlays/cpu")
+    install.add_argument("--context", help="of your kubeconfig (default: the current one)")
+    install.add_argument("--s3-keys", action="store_true", help="give the pods the AWS keys in your environment")
+    install.add_argument("--timeout", type=_count, default=900, metavar="SECONDS", help="(default: %(default)s)")
 
     _declare_submit(command("submit", "Run a sweep on Kubernetes, as a KubeRay RayJob."))
 

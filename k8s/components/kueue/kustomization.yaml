@@ -7,3 +7,7 @@ patches:
       - op: add
         path: /metadata/labels
         value: {kueue.x-k8s.io/queue-name: ftn}
+      # Kueue admits a fixed number of pods.
+      - {op: replace, path: /spec/rayClusterSpec/enableInTreeAutoscaling, value: false}
+      - {op: remove, path: /spec/rayClusterSpec/autoscalerOptions}
+      - {op: replace, path: /spec/rayClusterSpec/workerGroupSpecs/0/minReplicas, value: 2}

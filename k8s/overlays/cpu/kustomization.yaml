@@ -16,7 +16,7 @@ patches:
         value:
           requests: {cpu: "1", memory: 4Gi}
           limits: {cpu: "1", memory: 4Gi}
-      - {op: remove, path: /spec/rayClusterSpec/workerGroupSpecs/0/template/spec/tolerations}
+      - {op: remove, path: /spec/rayClusterSpec/workerGroupSpecs/0/template/spec/tolerations/0}
   - target: {kind: RayService}
     patch: |
       - op: replace

@@ -42,6 +42,7 @@ class RayJobs:
 
     def create(self, job: Manifest) -> tuple[str, bool]:
         """The job's name, and whether it is new. One that has not ended is not made twice; one that has is kept."""
+        self._check_account(job["spec"]["submitterPodTemplate"]["spec"]["serviceAccountName"])
         for count in itertools.count(1):
             name = job["metadata"]["name"] + (f"-{count}" if count > 1 else "")
             named = job | {"metadata": job["metadata"] | {"name": name}}
@@ -65,8 +66,9 @@ class RayJobs:
         outage, shown, last = Outage("Kubernetes does not answer"), dict[str, str](), ""
         while True:
             with self._explaining():
-                job = outage.retry(lambda: self._get(name), _passes)
-            state, message = _state(job), job.get("status", {}).get("message") or ""
+                job = outage.retry(lambda: self._get(name), _is_transient)
+            # The rest of the message repeats the log.
+            state, message = _state(job), job.get("status", {}).get("message", "").partition(", last available")[0]
             if state != last:
                 show(f"{name}: {state}. {message if state in _ENDED else ''}".strip())
             last = state
@@ -77,11 +79,25 @@ class RayJobs:
                 return state
             time.sleep(_POLL_SECONDS)
 
+    def _check_account(self, name: str) -> None:
+        """Without its service account the submitter pod is never made, and the job would wait for ever."""
+        with self._explaining():
+            try:
+                self._core.read_namespaced_service_account(name, self._namespace, _request_timeout=_TIMEOUT_SECONDS)
+            except ApiException as error:
+                if error.status == 404:
+                    raise UserError(
+                        f"The namespace {self._namespace} lacks the service account {name}. "
+                        "Run ftn install, or pass --namespace."
+                    ) from None
+                if error.status != 403:  # A user may have the right to submit, and no other.
+                    raise
+
     def _get(self, name: str) -> Manifest:
         return self._custom.get_namespaced_custom_object(**self._kind, name=name, _request_timeout=_TIMEOUT_SECONDS)
 
     def _show_logs(self, name: str, shown: dict[str, str], show: Callable[[str], None]) -> None:
-        """KubeRay's submitter pod repeats the driver's log. `shown` has the time of each pod's last line."""
+        """The submitter pod repeats the driver's log. `shown` has the time of each pod's last line."""
         selector = f"batch.kubernetes.io/job-name={name}"
         pods = self._core.list_namespaced_pod(
             self._namespace, label_selector=selector, _request_timeout=_TIMEOUT_SECONDS
@@ -113,7 +129,7 @@ class RayJobs:
                 reason = json.loads(error.body or "")["message"]
             except (ValueError, KeyError):
                 reason = "it knows no RayJobs, so install the KubeRay operator" if error.status == 404 else error.reason
-            cure = " Apply an overlay from k8s/, or pass --namespace." if reason.startswith("namespaces") else ""
+            cure = " Run ftn install, or pass --namespace." if reason.startswith("namespaces") else ""
             raise UserError(f"Kubernetes refused: {reason}.{cure}") from None
 
 
@@ -121,7 +137,7 @@ def _state(job: Manifest) -> str:
     return job.get("status", {}).get("jobDeploymentStatus") or "New"
 
 
-def _passes(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     return isinstance(error, HTTPError) or (
         isinstance(error, ApiException) and error.status in (429, 500, 502, 503, 504)
     )
