@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from ftn_platform.cluster.portable import portable
-from ftn_platform.cluster.sizing import size_for
+from ftn_platform.cluster.sizing import size_for, with_defaults
 from ftn_platform.cluster.yaml_writer import to_yaml
 from ftn_platform.config import load_pipeline, load_sweep
 from ftn_platform.orchestration.cluster import Cluster, concurrency
@@ -61,7 +61,7 @@ def test_the_pods_hold_as_many_jobs_at_once_as_was_asked(variants, parallel, gpu
     assert size.jobs == min(parallel, len(variants))
     assert size.gpus <= gpus_per_pod
     pods = Cluster(False, [{"CPU": size.cpus, "GPU": size.gpus}] * size.pods, 0)
-    assert all(concurrency(pods.allocate(each, size.jobs), pods.nodes) >= size.jobs for each in resources)
+    assert all(concurrency(pods.allocate(with_defaults(each), size.jobs), pods.nodes) >= size.jobs for each in resources)
 
 
 @pytest.mark.parametrize(
@@ -76,16 +76,31 @@ def test_the_pods_hold_as_many_jobs_at_once_as_was_asked(variants, parallel, gpu
 )
 def test_the_worker_group_is_sized_from_the_sweep(cli, arguments, replicas, gpus):
     job = cli("submit", "quickstart", BUCKET, *arguments, "--dry-run", "--json").json
-    assert job["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["replicas"] == replicas
+    assert job["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["maxReplicas"] == replicas
     assert pods(job)[1]["spec"]["containers"][0]["resources"]["limits"].get("nvidia.com/gpu") == gpus
+
+
+@pytest.mark.parametrize(("options", "least"), [([], 0), (["--queue=team"], 4), (["--check"], 1)])
+def test_the_worker_group_scales_from_zero_unless_its_size_must_be_fixed(cli, options, least):
+    cluster = cli("submit", "quickstart", BUCKET, *options, "--dry-run", "--json").json["spec"]["rayClusterSpec"]
+    (group,) = cluster["workerGroupSpecs"]
+    assert (group["replicas"], group["minReplicas"]) == (least, least)
+    assert cluster["enableInTreeAutoscaling"] == ("autoscalerOptions" in cluster) == (least == 0)
+
+
+@pytest.mark.parametrize(("gpus", "cpus"), [(None, 3), (0, 2), (0.25, 1)])
+def test_the_sweep_is_shipped_with_the_cores_of_each_worker(gpus, cpus):
+    sweep = portable(load_sweep("quickstart", {"storage": "s3://bucket", "resources.gpus_per_worker": gpus}))
+    assert {pipeline.resources.cpus_per_worker for pipeline in sweep.variants.values()} == {cpus}
 
 
 def test_the_options_place_the_pods_and_only_the_workers_go_to_spot_nodes(cli):
     options = "--image r/i:1 -n lab --service-account me --node-selector pool=spot --toleration spot=true:NoExecute"
     job = cli("submit", "quickstart", BUCKET, *options.split(), "--queue=team", "--dry-run", "--json").json
     head, worker = (template["spec"] for template in pods(job))
-    for pod in (head, worker, job["spec"]["submitterPodTemplate"]["spec"]):
-        assert (pod["containers"][0]["image"], pod["serviceAccountName"]) == ("r/i:1", "me")
+    submitter = job["spec"]["submitterPodTemplate"]["spec"]
+    assert {pod["containers"][0]["image"] for pod in (head, worker, submitter)} == {"r/i:1"}
+    assert [pod["serviceAccountName"] for pod in (head, worker, submitter)] == ["me", "me", "ftn-submitter"]
     assert (worker["nodeSelector"], head.get("nodeSelector"), head.get("tolerations")) == ({"pool": "spot"}, None, None)
     assert {"key": "spot", "operator": "Equal", "value": "true", "effect": "NoExecute"} in worker["tolerations"]
     assert (job["metadata"]["namespace"], job["metadata"]["labels"]) == ("lab", {"kueue.x-k8s.io/queue-name": "team"})

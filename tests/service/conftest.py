@@ -1,8 +1,10 @@
 """The servers of the `cpu` overlay, on loopback. Each lives as long as the module that uses it."""
 
+import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import uuid
 from pathlib import Path
@@ -11,8 +13,9 @@ import pytest
 import s3fs
 
 from ftn_platform import storage
+from ftn_platform.cluster.installation import SET_USERS
 
-from .pods import SECRETS, Pods, manual
+from .pods import SECRETS, Pods
 from .processes import Link, Process, answers, free_port
 
 
@@ -106,14 +109,15 @@ class MlflowServer:
 
 @pytest.fixture(scope="module")
 def mlflow_server(pods, postgres, s3, tmp_path_factory):
-    """With the two users that docs/operations.md makes."""
+    """With the two users that `ftn install` makes."""
     server = MlflowServer(pods, postgres, tmp_path_factory.mktemp("mlflow"))
     try:
         server.start()
-        commands = manual("users/create").partition("\n")[2].replace("http://localhost:5000", server.url)
-        passwords = {name.replace("-", "_"): keys["password"] for name, keys in SECRETS.items() if "password" in keys}
-        reveal = 'reveal() { printenv "${1/-/_}"; }'
-        subprocess.run(["bash", "-ec", f"{reveal}\n{commands}"], env={"PATH": os.defpath, **passwords}, check=True)
+        admin = {"MLFLOW_AUTH_ADMIN_PASSWORD": SECRETS["mlflow-admin"]["password"]}
+        users = {user: SECRETS[f"mlflow-{user}"]["password"] for user in ("sweeps", "service")}
+        for passwords in (users | {"service": "one-that-is-replaced"}, users):
+            command = [sys.executable, "-c", SET_USERS, server.url]
+            subprocess.run(command, input=json.dumps(passwords), text=True, env=admin, check=True)
         yield server
     finally:
         server.process.kill()

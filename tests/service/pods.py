@@ -28,12 +28,6 @@ def render(overlay):
     ).stdout
 
 
-def manual(word):
-    """The block of shell commands in the operations page that holds `word`."""
-    page = (OVERLAYS.parents[1] / "docs" / "operations.md").read_text("utf-8")
-    return next(block for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) if word in block)
-
-
 def objects(text):
     return {(each["kind"], each["metadata"]["name"]): each for each in YAML(typ="safe").load_all(text)}
 
@@ -66,7 +60,7 @@ class Pods:
             source = entry.get("valueFrom", {})
             if secret := source.get("secretKeyRef"):
                 values[entry["name"]] = SECRETS[secret["name"]][secret["key"]]
-            else:
+            elif "annotations" in str(source) or not source:
                 values[entry["name"]] = _annotation(template, source) if source else entry["value"]
         return {name: self._addressed(value) for name, value in values.items()} | _CLOSED
 

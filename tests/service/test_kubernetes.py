@@ -1,19 +1,24 @@
-"""The overlays and `ftn submit` against a real API server with KubeRay's definitions. No operator runs."""
+"""The overlays, `ftn install` and `ftn submit` against an API server with KubeRay's definitions, but no operator."""
 
+import base64
 import gzip
 import json
+import os
 import shlex
 import ssl
 import subprocess
 import threading
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from kubernetes import client, config
 
+from ftn_platform.cluster.submitter import delete_lost_pods
 from ftn_platform.config import load_sweep
 
-from .pods import OVERLAYS, SECRETS, manual, objects, render, templates
+from .pods import OVERLAYS, SECRETS, objects, render, templates
 from .processes import Process, free_port
 
 pytestmark = pytest.mark.service
@@ -102,8 +107,8 @@ def api_server(tmp_path_factory, reference_data):
         for definition in (reference_data / "kuberay-crds").glob("*.gz"):
             kubectl("create", "-f", "-", given=gzip.decompress(definition.read_bytes()).decode())
         server.until(lambda: kubectl("get", "rayjobs,rayservices", check=False).returncode == 0, 1)
-        subprocess.run(["bash", "-ec", manual("create secret")], cwd=OVERLAYS.parents[1], check=True)
-        kubectl("apply", "--validate=strict", "-k", OVERLAYS / "cpu")
+        install = ["ftn", "install", OVERLAYS / "cpu", "--timeout=1"]
+        assert "Not ready after 1 s: deployment/mlflow" in Process(install, folder / "install").ends(1).err
         yield folder
 
 
@@ -174,7 +179,7 @@ def test_every_overlay_is_accepted_and_its_pods_are_restricted(overlay):
     assert "Secret" not in {kind for kind, _ in objects(text)}
 
 
-def test_the_manual_makes_every_secret_that_a_pod_needs(pods):
+def test_the_install_makes_every_secret_that_a_pod_needs(pods):
     made = json.loads(kubectl("get", "secrets", "-o", "json").stdout)["items"]
     assert {each["metadata"]["name"]: each["data"].keys() for each in made} == {
         name: keys.keys() for name, keys in SECRETS.items()
@@ -183,6 +188,51 @@ def test_the_manual_makes_every_secret_that_a_pod_needs(pods):
         value for template in templates(list(pods.objects.values())) for value in pods.environment(template).values()
     }
     assert given >= {value for keys in SECRETS.values() for value in keys.values()}
+
+
+def test_installing_again_keeps_every_secret_and_refuses_other_keys(cli, monkeypatch):
+    before = kubectl("get", "secrets", "-o", "json").stdout
+    assert cli("install", OVERLAYS / "cpu", "--timeout=1").status == 1  # No pod runs here.
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "mine")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+    answer = cli("install", OVERLAYS / "cpu", "--s3-keys")
+    assert (answer.status, "other keys" in answer.err, "hunter2" in answer.err) == (2, True, False)
+    assert kubectl("get", "secrets", "-o", "json").stdout == before
+
+    Path("kustomization.yaml").write_text(f"{{namespace: own, resources: [{os.path.relpath(OVERLAYS.parent)}/base]}}")
+    assert cli("install", ".", "--s3-keys", "--timeout=1").status == 1
+    stored = json.loads(kubectl("-n", "own", "get", "secret", "s3", "-o", "json").stdout)["data"]
+    assert base64.b64decode(stored["AWS_SECRET_ACCESS_KEY"]) == b"hunter2"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cure"),
+    [
+        ([OVERLAYS / "gpu"], "YOUR_BUCKET"),
+        (["nowhere"], "such as k8s/overlays/cpu"),
+        ([OVERLAYS.parent / "components" / "kueue"], "not an overlay"),
+        ([OVERLAYS / "cpu", "--context=guest-up"], "forbidden"),
+        ([OVERLAYS / "cpu", "--context=admin-down"], "refused"),
+    ],
+)
+def test_an_install_that_cannot_work_gets_a_message(cli, arguments, cure):
+    answer = cli("install", *arguments)
+    assert answer.status == 2
+    assert cure in answer.err
+
+
+def test_only_a_pod_that_a_dead_node_left_behind_is_deleted(api_server):
+    template = objects(render("cpu"))["RayJob", "quickstart"]["spec"]["submitterPodTemplate"]
+    for name, cluster in (("lost", "ours"), ("working", "ours"), ("foreign", "theirs")):
+        pod = as_pod(template, name)
+        pod["metadata"]["labels"] = {"ray.io/cluster": cluster}
+        pod["spec"]["nodeName"] = "dead"
+        kubectl("create", "-f", "-", given=pod)
+    kubectl("delete", "pods", "lost", "foreign", "--wait=false", "--grace-period=3600")
+    core = client.CoreV1Api(config.new_client_from_config(str(api_server / "kubeconfig")))
+    for hours, left in ((0, ["foreign", "lost", "working"]), (2, ["foreign", "working"])):
+        delete_lost_pods(core, "ftn", "ours", datetime.now(UTC) + timedelta(hours=hours))
+        assert kubectl("get", "pods", "-l", "ray.io/cluster", "-o", "name").stdout.replace("pod/", "").split() == left
 
 
 def test_this_server_does_refuse_a_misspelt_field_and_a_pod_that_may_run_as_root():
@@ -253,7 +303,7 @@ def test_the_same_command_joins_a_running_job_and_follows_the_next_to_its_end(st
 @pytest.mark.parametrize(
     ("option", "cure"),
     [
-        ("--namespace=none", "Apply an overlay"),
+        ("--namespace=none", "Run ftn install"),
         ("--context=guest-up", "forbidden"),
         ("--context=admin-down", "cluster-info"),
     ],
