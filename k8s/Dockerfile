@@ -35,7 +35,8 @@ ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     PATH=${PATH}:/usr/local/nvidia/bin
 
 FROM dependencies AS serve
-RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
+COPY --from=wheel /wheel /opt/wheel
+RUN pip install --no-deps /opt/wheel/*.whl
 USER 1000
 
 FROM dependencies AS train
@@ -44,5 +45,6 @@ RUN apt-get update && apt-get install --yes --no-install-recommends g++ libgl1 l
     && rm -rf /var/lib/apt/lists/*
 # Further packages, such as a plug-in, or pyiqa, whose licence forbids commercial use.
 ARG PACKAGES=""
-RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel pip install /wheel/*.whl ${PACKAGES}
+COPY --from=wheel /wheel /opt/wheel
+RUN pip install /opt/wheel/*.whl ${PACKAGES}
 USER 1000
