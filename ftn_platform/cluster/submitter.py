@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 def main() -> int:
     """Returns 0 once the sweep has ended, however it did, and 1 if the head stopped answering."""
     logging.basicConfig(format="%(message)s")
+    logging.getLogger("ray.dashboard.modules.job.sdk").disabled = True  # It announces the end of the log.
     config.load_incluster_config()
     jobs: Any = client.CustomObjectsApi()
     namespace, name = os.environ["FTN_NAMESPACE"], os.environ["FTN_RAYJOB"]

@@ -52,7 +52,7 @@ def test_the_service_waits_for_the_first_champion_and_then_serves_it(
     deploy = [sys.executable, "-c", DEPLOY, service["serveConfigV2"], port]
     one_machine = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0"}
     with pods.start(head, tmp_path / "service", deploy, **one_machine) as server:
-        server.says("Exception in Replica", times=4)  # By default, Serve gives up after three.
+        server.says("Waiting for models:/quickstart@champion")
         train = ["ftn", "train", "quickstart", *tiny, f"storage={bucket}", "promote=true"]
         with pods.start(driver, tmp_path / "train", train) as run:
             run.ends()
