@@ -6,6 +6,7 @@ MLflow has no client call for views. The UI keeps each as an experiment's tag, i
 import itertools
 import json
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from tempfile import TemporaryDirectory
@@ -50,7 +51,8 @@ def save_view(sweep: str, models: Sequence[Mapping[str, Any]]) -> str | None:
             "state": json.dumps(_state(sweep, models)),
         }
         client.set_experiment_tag(info.experiment_id, _VIEW + sweep, json.dumps(view))
-    return tracking_uri().rstrip("/") + _path(info.experiment_id, sweep) if is_server() else None
+    ui = os.environ.get("FTN_MLFLOW_UI") or tracking_uri()  # A browser cannot resolve a name inside a cluster.
+    return ui.rstrip("/") + _path(info.experiment_id, sweep) if is_server() else None
 
 
 def latest_views() -> dict[str, str]:

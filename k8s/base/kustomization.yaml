@@ -16,6 +16,7 @@ configMapGenerator:
     options: {disableNameSuffixHash: true}
     literals:
       - MLFLOW_TRACKING_URI=http://mlflow:5000
+      - FTN_MLFLOW_UI=http://localhost:5000  # Where your browser finds MLflow, for the links that a sweep prints.
       - MLFLOW_ARTIFACTS_DESTINATION=s3://ftn/mlflow
       - MLFLOW_DISABLE_TELEMETRY=true
       - AWS_DEFAULT_REGION=us-east-1

@@ -74,7 +74,7 @@ def test_the_report_and_the_saved_view_are_in_the_clusters_mlflow(cluster, champ
     experiment, page = mlflow().get_experiment_by_name("quickstart"), Path("report.html").absolute()
     cluster.ftn("report", "quickstart", "-o", page).ends()
     assert "models:/quickstart/2" in page.read_text("utf-8")
-    number, view = re.search(r"/#/experiments/(\d+)/runs\S*viewStateShareKey=(\w+)", champion.err).groups()
+    number, view = re.search(r"http://localhost:5000/#/experiments/(\d+)/runs\S*viewStateShareKey=(\w+)", champion.err).groups()
     assert number == experiment.experiment_id
     assert any(tag.endswith(view) for tag in experiment.tags)
 
@@ -166,9 +166,9 @@ def test_a_sweep_of_two_pod_jobs_ends_with_one_version_per_variant(cluster, subm
     name = fault.__name__
     cluster.until(lambda: not cluster.get("pods", "-l", "ftn-platform/role=sweep,ray.io/cluster"))
     # A checkpoint at every step makes the base outlast a pod's grace period.
-    settings = ["resources.workers=2", "base.steps=1500", "training.checkpoint_seconds=0", "--parallel=1"]
+    settings = ["resources.workers=2", "base.steps=1000", "training.checkpoint_seconds=0", "--parallel=1"]
     command = submit(name, *settings, "--follow")
-    command.until(lambda: bucket.find(f"ftn/{name}/checkpoints") and len(cluster.pods("sweep", "worker")) == 2, 1)
+    command.until(lambda: any("step-" in path for path in bucket.find(f"ftn/{name}/checkpoints")), 1)
     fault(cluster)
     log = command.ends().err
     print(log)

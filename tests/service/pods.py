@@ -82,7 +82,7 @@ class Pods:
         return self.objects["ConfigMap", name]["data"]
 
     def _addressed(self, value):
-        return re.sub(r"^http://(\w+):\d+", lambda url: f"http://127.0.0.1:{self.ports[url[1]]}", value)
+        return re.sub(r"^http://(mlflow|s3):\d+", lambda url: f"http://127.0.0.1:{self.ports[url[1]]}", value)
 
     def _mount(self, template, folder):
         volumes = {volume["name"]: volume for volume in template["spec"].get("volumes", ())}
