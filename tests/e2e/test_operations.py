@@ -35,6 +35,12 @@ def variants(client, name):
     return sorted(version.tags["variant"] for version in client.search_model_versions(f"name = '{name}'"))
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_sweep(cluster):
+    cluster.kubectl("delete", "rayjobs", "--all")
+    cluster.until(lambda: not cluster.get("pods", "-l", "ftn-platform/role=sweep"))
+
+
 @pytest.fixture(scope="module")
 def champion(submit):
     """The command of the first sweep, which has ended."""
@@ -163,8 +169,7 @@ def freeze_the_head(cluster):
 
 @pytest.mark.parametrize("fault", [delete_a_worker, delete_the_head, delete_mlflow, freeze_the_head])
 def test_a_sweep_of_two_pod_jobs_ends_with_one_version_per_variant(cluster, submit, bucket, mlflow, fault):
-    name = fault.__name__
-    cluster.until(lambda: not cluster.get("pods", "-l", "ftn-platform/role=sweep,ray.io/cluster"))
+    name = fault.__name__.replace("_", "-")
     # A checkpoint at every step makes the base outlast a pod's grace period.
     settings = ["resources.workers=2", "base.steps=1000", "training.checkpoint_seconds=0", "--parallel=1"]
     command = submit(name, *settings, "--follow")
