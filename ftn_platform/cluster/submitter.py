@@ -47,7 +47,7 @@ def main() -> int:
         ended = _run(job["spec"]["entrypoint"])
     except requests.RequestException as error:
         log.error(
-            "The head does not answer (%s), so the sweep starts again from its checkpoints.", type(error).__name__
+            "The head does not answer (%s), so the sweep restarts from its checkpoints.", type(error).__name__
         )
         return 1
     if ended["status"] == "FAILED" and ended.get("driver_exit_code") in _FINAL_EXIT_CODES:
