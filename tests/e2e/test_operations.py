@@ -1,6 +1,7 @@
 """docs/operations.md on real pods, with the real operators."""
 
 import json
+import os
 import re
 from collections import Counter
 from pathlib import Path
@@ -8,6 +9,8 @@ from pathlib import Path
 import pytest
 import requests
 
+# The base must outlast a pod's grace period of 30 seconds. Fewer steps do that on a slow machine.
+STEPS = os.environ.get("FTN_TEST_STEPS", 5000)
 # Four clients that send requests without a pause, each over a new connection, and print a line for each reply.
 LOAD = """
 import io, os, threading, time, PIL.Image, requests
@@ -170,8 +173,7 @@ def freeze_the_head(cluster):
 @pytest.mark.parametrize("fault", [delete_a_worker, delete_the_head, delete_mlflow, freeze_the_head])
 def test_a_sweep_of_two_pod_jobs_ends_with_one_version_per_variant(cluster, submit, bucket, mlflow, fault):
     name = fault.__name__.replace("_", "-")
-    # A checkpoint at every step makes the base outlast a pod's grace period.
-    settings = ["resources.workers=2", "base.steps=1000", "training.checkpoint_seconds=0", "--parallel=1"]
+    settings = ["resources.workers=2", f"base.steps={STEPS}", "training.checkpoint_seconds=2", "--parallel=1"]
     command = submit(name, *settings, "--follow")
     command.until(lambda: any("step-" in path for path in bucket.find(f"ftn/{name}/checkpoints")), 1)
     fault(cluster)
