@@ -46,9 +46,7 @@ def main() -> int:
     try:
         ended = _run(job["spec"]["entrypoint"])
     except requests.RequestException as error:
-        log.error(
-            "The head does not answer (%s), so the sweep restarts from its checkpoints.", type(error).__name__
-        )
+        log.error("The head does not answer (%s), so the sweep restarts from its checkpoints.", type(error).__name__)
         return 1
     if ended["status"] == "FAILED" and ended.get("driver_exit_code") in _FINAL_EXIT_CODES:
         # The operator waits for this pod to end before it looks at the limit.

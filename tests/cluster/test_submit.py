@@ -61,7 +61,9 @@ def test_the_pods_hold_as_many_jobs_at_once_as_was_asked(variants, parallel, gpu
     assert size.jobs == min(parallel, len(variants))
     assert size.gpus <= gpus_per_pod
     pods = Cluster(False, [{"CPU": size.cpus, "GPU": size.gpus}] * size.pods, 0)
-    assert all(concurrency(pods.allocate(with_defaults(each), size.jobs), pods.nodes) >= size.jobs for each in resources)
+    assert all(
+        concurrency(pods.allocate(with_defaults(each), size.jobs), pods.nodes) >= size.jobs for each in resources
+    )
 
 
 @pytest.mark.parametrize(

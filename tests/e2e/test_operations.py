@@ -83,7 +83,9 @@ def test_the_report_and_the_saved_view_are_in_the_clusters_mlflow(cluster, champ
     experiment, page = mlflow().get_experiment_by_name("quickstart"), Path("report.html").absolute()
     cluster.ftn("report", "quickstart", "-o", page).ends()
     assert "models:/quickstart/2" in page.read_text("utf-8")
-    number, view = re.search(r"http://localhost:5000/#/experiments/(\d+)/runs\S*viewStateShareKey=(\w+)", champion.err).groups()
+    number, view = re.search(
+        r"http://localhost:5000/#/experiments/(\d+)/runs\S*viewStateShareKey=(\w+)", champion.err
+    ).groups()
     assert number == experiment.experiment_id
     assert any(tag.endswith(view) for tag in experiment.tags)
 
