@@ -172,18 +172,28 @@ def freeze_the_head(cluster):
     cluster.kubectl("exec", *cluster.pods("sweep", "head"), "-c", "head", "--", "bash", "-c", "kill -STOP -1")
 
 
-@pytest.mark.parametrize("fault", [delete_a_worker, delete_the_head, delete_mlflow, freeze_the_head])
-def test_a_sweep_of_two_pod_jobs_ends_with_one_version_per_variant(cluster, submit, bucket, mlflow, fault):
-    name = fault.__name__.replace("_", "-")
-    settings = ["resources.workers=2", f"base.steps={STEPS}", "training.checkpoint_seconds=2", "--parallel=1"]
-    command = submit(name, *settings, "--follow")
-    command.until(lambda: any("step-" in path for path in bucket.find(f"ftn/{name}/checkpoints")), 1)
-    fault(cluster)
-    log = command.ends().err
-    print(log)
-    assert "steps on 2 × cpu" in log
-    assert ("MLflow does not answer" if fault is delete_mlflow else "going on from its checkpoint") in log
-    assert variants(mlflow(), name) == ["ftn", "full"]
+@pytest.fixture
+def sweep_through(cluster, submit, bucket, mlflow):
+    """Runs a sweep, breaks something once its base has a checkpoint, and returns its log."""
+
+    def run(fault):
+        name = fault.__name__.replace("_", "-")
+        settings = ["resources.workers=2", f"base.steps={STEPS}", "training.checkpoint_seconds=2", "--parallel=1"]
+        command = submit(name, *settings, "--follow")
+        command.until(lambda: any("step-" in path for path in bucket.find(f"ftn/{name}/checkpoints")), 1)
+        fault(cluster)
+        log = command.ends().err
+        assert "steps on 2 × cpu" in log
+        assert ("MLflow does not answer" if fault is delete_mlflow else "going on from its checkpoint") in log
+        assert variants(mlflow(), name) == ["ftn", "full"]
+        return log
+
+    return run
+
+
+@pytest.mark.parametrize("fault", [delete_a_worker, delete_the_head, delete_mlflow])
+def test_a_sweep_of_two_pod_jobs_ends_with_one_version_per_variant(sweep_through, fault):
+    sweep_through(fault)
 
 
 @pytest.mark.parametrize(
@@ -237,3 +247,9 @@ def test_under_kueue_a_second_sweep_waits_for_the_quota_of_the_first(cluster, su
     second.until(lambda: any("insufficient unused quota" in json.dumps(each) for each in cluster.get("workloads")), 1)
     earlier, later = (cluster.get("rayjob", job_name(command.ends()))["status"] for command in (first, second))
     assert earlier["endTime"] <= later["startTime"]
+
+
+def test_a_sweep_whose_head_falls_silent_gets_a_new_cluster(sweep_through):
+    log = sweep_through(freeze_the_head)
+    assert "The head does not answer" in log
+    assert log.count(": Initializing") == 2
