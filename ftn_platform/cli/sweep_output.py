@@ -12,7 +12,7 @@ from ftn_platform.progress import StepBars
 from ftn_platform.reporting import reported_split
 from ftn_platform.training import Progress, Resumed
 from ftn_platform.version import code_version
-from ftn_platform.workflow.events import Event, Failed, Finished, Started, Warned
+from ftn_platform.workflow.job import Event, Failed, Finished, Started, Warned
 from ftn_platform.workflow.plan import Job, Plan
 from ftn_platform.workflow.recorder import Outcome, Tracker, Untracked
 from ftn_platform.workflow.results import read_result

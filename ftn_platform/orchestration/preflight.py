@@ -1,14 +1,14 @@
 """`ftn check`: trying each thing that a sweep needs from the process that will use it."""
 
-import logging
 import os
 import socket
-import threading
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
+from typing import Any
 
 import ray
 import torch
@@ -20,12 +20,10 @@ from ftn_platform.config import Resources, Sweep
 from ftn_platform.errors import JobError
 from ftn_platform.metrics.weights import Weights, share_weights, used_weights
 from ftn_platform.orchestration.cluster import connect, present_nodes
-from ftn_platform.orchestration.trial import Actor, start_workers
+from ftn_platform.orchestration.trial import start_workers
 from ftn_platform.recipe import resolve
 from ftn_platform.training import Workers
-from ftn_platform.workflow.events import End, Failed, Finished, WorkerLost
-
-log = logging.getLogger(__name__)
+from ftn_platform.workflow.job import End, Failed, Finished, WorkerLost
 
 
 @dataclass(frozen=True)
@@ -76,31 +74,17 @@ def _try_workers(resources: Resources, root: UPath, folder: UPath) -> list[Findi
             for rank, actor in enumerate(actors):
                 actor.join.remote(rank, len(actors), *address)
                 actor.submit.remote(partial(_on_worker, root, folder, used_weights()), allocation, root)
-            return _collect(actors)
+            events: list[object] = []
+            while events.count(Finished()) < len(actors):
+                events += chain.from_iterable(ray.get([actor.poll.remote(1) for actor in actors]))
+                if failure := next((event for event in events if isinstance(event, Failed | WorkerLost)), None):
+                    raise JobError(failure.reason)
         except (JobError, RayError) as error:
             return [Finding("workers", "driver", False, " ".join(str(error).split())[:500])]
+    return sorted((event for event in events if isinstance(event, Finding)), key=lambda finding: finding.place)
 
 
-def _collect(actors: list[Actor]) -> list[Finding]:
-    findings: list[list[Finding]] = [[] for _ in actors]
-    finished = 0
-    while finished < len(actors):
-        for own, events in zip(findings, ray.get([actor.poll.remote(1) for actor in actors]), strict=True):
-            if failure := next((event for event in events if isinstance(event, Failed | WorkerLost)), None):
-                raise JobError(failure.reason)
-            own += [event for event in events if isinstance(event, Finding)]
-            finished += Finished() in events
-    return [finding for own in findings for finding in own]
-
-
-def _on_worker(
-    root: UPath,
-    folder: UPath,
-    needed: list[Weights],
-    workers: Workers,
-    emit: Callable[[Finding], None],
-    cancelled: threading.Event,
-) -> End:
+def _on_worker(root: UPath, folder: UPath, needed: list[Weights], workers: Workers, emit: Any, _: object) -> End:
     def sharing() -> str:
         if not (folder / "driver").exists():
             raise JobError(f"{root} does not hold what the driver wrote. Set `storage` to a shared place.")

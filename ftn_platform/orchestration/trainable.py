@@ -33,7 +33,7 @@ def trainable(pipeline: Pipeline) -> Callable[[dict[str, Any]], None]:
 def _run(pipeline: Pipeline, config: Mapping[str, Any]) -> None:
     from ftn_platform.tracking import MlflowTracker
     from ftn_platform.training import Progress, Workers
-    from ftn_platform.workflow.events import Event
+    from ftn_platform.workflow.job import Event
     from ftn_platform.workflow.plan import Job, Plan
     from ftn_platform.workflow.scheduler import run_here, run_sweep
 

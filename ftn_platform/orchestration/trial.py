@@ -9,6 +9,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
+from logging.handlers import QueueHandler
 from queue import SimpleQueue
 from typing import Any
 
@@ -25,8 +27,7 @@ from ftn_platform.errors import JobError
 from ftn_platform.metrics.weights import shared_folder
 from ftn_platform.orchestration.cluster import Allocation
 from ftn_platform.training import Progress, Workers, request_checkpoint
-from ftn_platform.workflow.events import Emit, End, Event, Failed, Finished, Logged, Warned, WorkerLost
-from ftn_platform.workflow.job import explain, run_job
+from ftn_platform.workflow.job import Emit, End, Event, Failed, Finished, Logged, Warned, WorkerLost, explain, run_job
 from ftn_platform.workflow.plan import Job
 from ftn_platform.workflow.results import read_result
 
@@ -63,7 +64,7 @@ class Trial(tune.Trainable):
         self._job: Job = pickle.loads(config["job"])
         self._latest: dict[str, Any] = {"step": 0}
         self._has_failed = False
-        work = (_JobWork(config["job"]), config["allocation"], self._job.root)
+        work = (partial(_run, config["job"]), config["allocation"], self._job.root)
         self._main.submit(*work)
         for worker in self._others:
             worker.submit.remote(*work)
@@ -76,9 +77,8 @@ class Trial(tune.Trainable):
         # If another worker has died, this raises. It hides the broken connection that worker 0 reports.
         for others in ray.get([worker.poll.remote(0) for worker in self._others]):
             events += [event for event in others if isinstance(event, Logged | Failed)]
-        ends = [event for event in events if isinstance(event, End)]
-        end = next((event for event in ends if isinstance(event, Failed)), ends[0] if ends else None)
-        events = [event for event in events if not isinstance(event, End)]
+        ends, events = [e for e in events if isinstance(e, End)], [e for e in events if not isinstance(e, End)]
+        end = max(ends, key=lambda event: isinstance(event, Failed), default=None)
         for event in events:
             if isinstance(event, Progress):
                 self._latest["step"] = event.step
@@ -99,13 +99,9 @@ class Trial(tune.Trainable):
         self._main.cancel()
 
 
-class _JobWork:
-    def __init__(self, pickled: bytes) -> None:
-        self._pickled = pickled
-
-    def __call__(self, workers: Workers, emit: Emit, cancelled: threading.Event) -> End:
-        job = pickle.loads(self._pickled)
-        return run_job(job.with_splits(ray.get(job.splits)), workers, emit, cancelled)
+def _run(pickled: bytes, workers: Workers, emit: Emit, cancelled: threading.Event) -> End:
+    job = pickle.loads(pickled)
+    return run_job(job.with_splits(ray.get(job.splits)), workers, emit, cancelled)
 
 
 class Worker:
@@ -119,13 +115,14 @@ class Worker:
         for stream in (1, 2):
             os.dup2(self._output.fileno(), stream)
         log = logging.getLogger("ftn_platform")
-        log.handlers, log.propagate = [logging.StreamHandler(), _Forward(self._events.put)], False
+        log.handlers, log.propagate = [logging.StreamHandler(), _Forward(self._events)], False
         # One thread for all jobs, as torch keeps its CUDA graphs and kernel caches for each thread.
         threading.Thread(target=self._work, daemon=True).start()
 
     def address(self) -> tuple[str, int]:
         """Where the others can reach this worker."""
-        with socket.create_server((host := ray.util.get_node_ip_address(), 0), family=_family(host)) as probe:
+        host = ray.util.get_node_ip_address()
+        with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
             return host, probe.getsockname()[1]
 
     def join(self, rank: int, count: int, host: str, port: int) -> None:
@@ -148,7 +145,6 @@ class Worker:
         self._ended.wait(seconds)
         events = [self._events.get() for _ in range(self._events.qsize())]
         sys.stdout.flush()
-        sys.stderr.flush()
         text = os.pread(self._output.fileno(), 2**20, self._read)
         self._read += len(text)
         return [*events, Logged(self._rank, text)] if text else events
@@ -180,14 +176,6 @@ def start_workers(group: PlacementGroup | None, allocation: Allocation, ranks: S
     return [actor.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank)).remote() for rank in ranks]
 
 
-def _family(host: str) -> socket.AddressFamily:
-    return socket.AF_INET6 if ":" in host else socket.AF_INET
-
-
-class _Forward(logging.Handler):
-    def __init__(self, emit: Emit) -> None:
-        super().__init__(logging.WARNING)
-        self._emit = emit
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._emit(Warned(record.getMessage()))
+class _Forward(QueueHandler):
+    def prepare(self, record: logging.LogRecord) -> Warned:
+        return Warned(record.getMessage())

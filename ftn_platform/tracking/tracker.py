@@ -63,6 +63,7 @@ class MlflowTracker:
 
     @_retried
     def open(self, key: str, name: str, parent: str | None = None) -> tuple[str, bool]:
+        """The id of the run with this `key`, made if need be, and whether it has finished."""
         with _creation_lock(key):
             if not (run := self._find(key)):
                 tags = {"ftn.key": key, **_code_tags()} | ({"mlflow.parentRunId": parent} if parent else {})
@@ -98,6 +99,7 @@ class MlflowTracker:
 
     @_retried
     def set_status(self, run: str, status: str) -> None:
+        """`status` is RUNNING, FINISHED, FAILED or KILLED."""
         self._send_metrics(run)
         self._sent_at.pop(run, None)
         if status == "RUNNING":
@@ -107,6 +109,7 @@ class MlflowTracker:
 
     @_retried
     def register(self, run: str, key: str, folder: UPath, description: str, tags: Mapping[str, str]) -> str:
+        """The address of the one version with this `key`, made from the saved model in `folder` if need be."""
         with _creation_lock(key):
             return register(self._client, self._name, run, key, folder, description, tags)
 

@@ -1,11 +1,11 @@
-"""One job on its workers: train, calibrate, score and store."""
+"""One job on its workers: it trains, calibrates, scores and stores, and tells the scheduler through events."""
 
 import math
 import threading
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -21,9 +21,8 @@ from ftn_platform.evaluation import AlphaSweep, Evaluator, Point, Report, analys
 from ftn_platform.inference import Dial, attach, write_weights
 from ftn_platform.methods import METHODS
 from ftn_platform.networks import NETWORKS, traits
-from ftn_platform.training import Cancelled, Checkpoints, Workers, train
+from ftn_platform.training import Cancelled, Checkpoints, TrainingEvent, Workers, train
 from ftn_platform.version import code_version
-from ftn_platform.workflow.events import Emit, End, Failed, Finished, LeaseLost, Started, WorkerLost
 from ftn_platform.workflow.plan import Job, plugins_of
 from ftn_platform.workflow.results import NETWORK, SAMPLES, read_tensors, write_result
 
@@ -36,6 +35,57 @@ _STOPPING_MARGIN = 0.02
 
 Outputs = tuple[dict[str, Any], dict[str, str]]
 """A job's result, and the SHA-256 of each file that it wrote. They are whole on the main worker alone."""
+
+
+@dataclass(frozen=True)
+class Started:
+    device: str
+
+
+@dataclass(frozen=True)
+class Warned:
+    """A problem that the job goes on from, in a process whose log the user does not see."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Logged:
+    """New output of a worker in another process."""
+
+    rank: int
+    text: bytes
+
+
+@dataclass(frozen=True)
+class Finished:
+    reused: bool = False
+    """An earlier command had done the job."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    """An error in the job, which a retry would only repeat."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class WorkerLost:
+    """A process or a node has died. The job is retried from its checkpoint."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class LeaseLost:
+    """The job has stopped because another sweep took it over."""
+
+
+End = Finished | Failed | WorkerLost | LeaseLost
+"""The last event of each attempt at a job."""
+Event = Started | TrainingEvent | Warned | Logged | End
+Emit = Callable[[Event], None]
 
 
 def run_job(job: Job, workers: Workers, emit: Emit, cancelled: threading.Event) -> End:

@@ -88,10 +88,14 @@ class Plan:
         self._cohort = ""
         for name, pipeline in variants.items():
             self.add(name, pipeline)
-        if (cohort := self._early_stopping_cohort()) is not None:
-            self._cohort = cohort
+        search = [self.search.inputs()] if self.search else []
+        stopping = [job for job in self.adaptations if job.pipeline.training.early_stopping]
+        if len(counts := {job.pipeline.training.validations for job in stopping}) > 1 or min(counts, default=2) < 2:
+            raise UserError("Early stopping needs the same training.validations, 2 or more, for every variant.")
+        if len(stopping) > 1:
+            self._cohort = storage.fingerprint([sorted(job.key for job in stopping), [*counts], *search])
             self.adaptations = list(map(self._in_cohort, self.adaptations))
-        self.key = storage.fingerprint([self.name, sorted(job.key for job in self.jobs), *self._search_inputs()])
+        self.key = storage.fingerprint([self.name, sorted(job.key for job in self.jobs), *search])
 
     @property
     def jobs(self) -> list[Job]:
@@ -124,21 +128,11 @@ class Plan:
         self.bases.append(replace(job, name=f"{job.name} of {variant}") if is_taken else job)
         return self.bases[-1]
 
-    def _early_stopping_cohort(self) -> str | None:
-        jobs = [job for job in self.adaptations if job.pipeline.training.early_stopping]
-        if len(counts := {job.pipeline.training.validations for job in jobs}) > 1 or min(counts, default=2) < 2:
-            raise UserError("Early stopping needs the same training.validations, 2 or more, for every variant.")
-        inputs = [sorted(job.key for job in jobs), [*counts], *self._search_inputs()]
-        return storage.fingerprint(inputs) if len(jobs) > 1 else None
-
     def _in_cohort(self, job: Job) -> Job:
         """The cohort is part of the key, so a job that was stopped here is not taken for done in another sweep."""
         if not (self._cohort and job.pipeline.training.early_stopping):
             return job
         return replace(job, cohort=self._cohort, key=_key(job.training_key, job.pipeline, job.splits, self._cohort))
-
-    def _search_inputs(self) -> list[object]:
-        return [self.search.inputs()] if self.search else []
 
 
 def splits_of(pipeline: Pipeline) -> Splits:

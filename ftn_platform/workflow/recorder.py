@@ -21,7 +21,7 @@ from ftn_platform.config import flatten
 from ftn_platform.methods import METHODS
 from ftn_platform.reporting import MAX_SHOWN, job_pictures, report_page, sweep_pictures, tables
 from ftn_platform.training import Checkpointed, Profiled, Progress
-from ftn_platform.workflow.events import Event, Failed, Finished, Logged, Started, Warned
+from ftn_platform.workflow.job import Event, Failed, Finished, Logged, Started, Warned
 from ftn_platform.workflow.plan import Job, Plan
 from ftn_platform.workflow.results import SAMPLES, has_model, read_result, read_tensors
 from ftn_platform.workflow.validation import Validation
@@ -34,32 +34,26 @@ log = logging.getLogger(__name__)
 
 
 class Tracker(Protocol):
-    """What a sweep needs of an experiment tracker. These defaults record nothing."""
+    """What a sweep needs of an experiment tracker. `tracking.MlflowTracker` says what each call does."""
+
+    def open(self, key: str, name: str, parent: str | None = None) -> tuple[str, bool]: ...
+    def describe(self, run: str, parameters: Mapping[str, str], tags: Mapping[str, str]) -> None: ...
+    def log(self, run: str, steps: Mapping[int, Mapping[str, float]]) -> None: ...
+    def attach(self, run: str, name: str, content: bytes) -> None: ...
+    def set_status(self, run: str, status: str) -> None: ...
+    def register(self, run: str, key: str, folder: UPath, description: str, tags: Mapping[str, str]) -> str: ...
+
+
+class Untracked:
+    """Records nothing. A model's address is its folder."""
 
     def open(self, key: str, name: str, parent: str | None = None) -> tuple[str, bool]:
-        """The id of the run with this `key`, made if need be, and whether it has finished."""
         return "", False
 
-    def describe(self, run: str, parameters: Mapping[str, str], tags: Mapping[str, str]) -> None:
-        return
-
-    def log(self, run: str, steps: Mapping[int, Mapping[str, float]]) -> None:
-        return
-
-    def attach(self, run: str, name: str, content: bytes) -> None:
-        return
-
-    def set_status(self, run: str, status: str) -> None:
-        """RUNNING, FINISHED, FAILED or KILLED."""
-        return
-
     def register(self, run: str, key: str, folder: UPath, description: str, tags: Mapping[str, str]) -> str:
-        """The address of the one version with this `key`, made from the saved model in `folder` if need be."""
         return str(folder)
 
-
-class Untracked(Tracker):
-    """Records nothing. A model's address is its folder."""
+    describe = log = attach = set_status = staticmethod(lambda *arguments, **options: None)
 
 
 @dataclass(frozen=True)
@@ -270,8 +264,8 @@ def _metrics(result: dict[str, Any]) -> dict[int, dict[str, float]]:
         steps[0] |= {f"{split}/{name}": value for name, value in _numbers(result[split]).items()}
         for row in result[split]["levels"]:
             level = f"{row['level']:g}".replace("+", "")
-            figures = row.keys() - {"level", "curve"}
-            steps[0] |= {f"{split}/{name}_{level}": row[name] for name in figures}
+            names = row.keys() - {"level", "curve"}
+            steps[0] |= {f"{split}/{name}_{level}": row[name] for name in names}
             for point in row.get("curve", ()):
                 curves = {f"{split}_curve/{name}_{level}": point[name] for name in point.keys() - {"alpha"}}
                 steps[round(100 * point["alpha"])] |= {"alpha": point["alpha"], **curves}

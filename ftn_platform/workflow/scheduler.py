@@ -10,8 +10,7 @@ from functools import partial
 from ftn_platform import storage
 from ftn_platform.errors import JobError
 from ftn_platform.training import Checkpointed, Workers, stopping_on_sigterm
-from ftn_platform.workflow.events import End, Event, Failed, Finished, LeaseLost, Warned, WorkerLost
-from ftn_platform.workflow.job import run_job
+from ftn_platform.workflow.job import Emit, End, Event, Failed, Finished, LeaseLost, Warned, WorkerLost, run_job
 from ftn_platform.workflow.leases import Leases
 from ftn_platform.workflow.plan import Job, Plan
 from ftn_platform.workflow.recorder import Outcome, Recorder, Tracker
@@ -53,7 +52,10 @@ class Scheduler:
         while self._ready:
             job = self._ready.popleft()
             if not self._leases.acquire(job.training_key):
-                self._wait_for_lease(job)
+                self._leased_elsewhere.append(job)
+                if job.key not in self._announced:
+                    self._announced.add(job.key)
+                    log.info("%s: waiting for another sweep, which is training it.", job.name)
             elif is_done(job):
                 self.handle(job, Finished(reused=True))
             elif job.base and not self._succeeded[job.base.key]:
@@ -94,7 +96,6 @@ class Scheduler:
         """Fails every job that has not ended."""
         for job in self._unfinished.values():
             self._watch(job, Finished(reused=True) if is_done(job) else Failed(reason))
-        self._unfinished.clear()
 
     def _add(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
@@ -109,19 +110,11 @@ class Scheduler:
         if self._sampler and job.base:
             self._add(self._sampler.next_jobs(job.name, read_result(job)["validation"] if succeeded else None))
 
-    def _wait_for_lease(self, job: Job) -> None:
-        self._leased_elsewhere.append(job)
-        if job.key not in self._announced:
-            self._announced.add(job.key)
-            log.info("%s: waiting for another sweep, which is training it.", job.name)
-
 
 def run_sweep(plan: Plan, execute: Callable[[Scheduler], object], tracker: Tracker, watch: Watch) -> Outcome:
     """Does what is left of `plan`. One job's failure stops only the jobs that need it."""
-    with (
-        storage.waiting_out_outages(*(place for job in plan.bases for place in job.places)),
-        Recorder(plan, tracker) as recorder,
-    ):
+    places = (place for job in plan.bases for place in job.places)
+    with storage.waiting_out_outages(*places), Recorder(plan, tracker) as recorder:
 
         def record_and_watch(job: Job, event: Event) -> None:
             recorder.record(job, event)
@@ -159,7 +152,7 @@ def _handle_here(scheduler: Scheduler, job: Job, cancelled: threading.Event, eve
         cancelled.set()
 
 
-def _run_together(job: Job, workers: Workers, emit: Callable[[Event], None], cancelled: threading.Event) -> End:
+def _run_together(job: Job, workers: Workers, emit: Emit, cancelled: threading.Event) -> End:
     """A failure on one of several workers ends its process, and the launcher then ends the others."""
     end = run_job(job, workers, emit, cancelled)
     if isinstance(end, Failed | WorkerLost) and workers.count > 1:

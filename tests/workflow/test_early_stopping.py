@@ -4,7 +4,7 @@ from mlflow import MlflowClient
 import ftn_platform as ftn
 from ftn_platform.tracking import MlflowTracker, tracking_uri
 from ftn_platform.training import Progress
-from ftn_platform.workflow.events import Finished, Started
+from ftn_platform.workflow.job import Finished, Started
 from ftn_platform.workflow.results import read_result
 
 RATES = {"slow": 3e-4, "good": 1e-3, "idle": 1e-9}

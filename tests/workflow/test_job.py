@@ -1,8 +1,7 @@
 import pytest
 import torch
 
-from ftn_platform.workflow.events import Failed, WorkerLost
-from ftn_platform.workflow.job import explain
+from ftn_platform.workflow.job import Failed, WorkerLost, explain
 
 
 def test_running_out_of_memory_fails_the_job_with_the_cure(pipeline, sweep, monkeypatch):

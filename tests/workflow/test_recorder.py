@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 from ftn_platform.config import Sweep
 from ftn_platform.tracking import MlflowTracker, tracking_uri
 from ftn_platform.training import Progress
-from ftn_platform.workflow.events import Finished, Started
+from ftn_platform.workflow.job import Finished, Started
 from ftn_platform.workflow.plan import Plan
 from ftn_platform.workflow.recorder import Untracked
 from ftn_platform.workflow.results import SAMPLES, is_done, read_result, write_result

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import ftn_platform as ftn
 from ftn_platform.training import Progress
-from ftn_platform.workflow.events import Started
+from ftn_platform.workflow.job import Started
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin" / "ftn_example_plugin.py"
 

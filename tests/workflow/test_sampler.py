@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from ftn_platform.config import load_sweep, parse_overrides
-from ftn_platform.workflow.events import Finished, Started
+from ftn_platform.workflow.job import Finished, Started
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ftn_platform.config import Sweep
 from ftn_platform.training import Checkpointed, Progress
-from ftn_platform.workflow.events import Failed, Finished, LeaseLost, Started, Warned, WorkerLost
+from ftn_platform.workflow.job import Failed, Finished, LeaseLost, Started, Warned, WorkerLost
 from ftn_platform.workflow.leases import Leases
 from ftn_platform.workflow.plan import Plan
 from ftn_platform.workflow.scheduler import Scheduler
