@@ -13,6 +13,7 @@ from ftn_platform.inference.tiling import run_padded
 from ftn_platform.methods.filters import FILTER_LAYERS
 
 SIDE = 256
+_SAMPLE_IMAGES = 3
 
 
 def count_parameters(module: nn.Module) -> int:
@@ -59,25 +60,30 @@ def filter_distance(dial: Dial) -> dict[str, float]:
 
 @torch.no_grad()
 def samples(dial: Dial, evaluator: Evaluator) -> dict[str, Tensor]:
-    """The evaluator's first image through the dial, as 8-bit (C, H, W) images.
+    """The evaluator's first few images through a calibrated dial, as 8-bit (C, H, W) images.
 
-    `levels` holds the levels shown, and for each of them `input/N` is the input, `outputs/N` a stack over
-    evenly spaced α, and `ramp/N` the output as α rises from the left edge to the right.
+    `clean` is the first image, and `levels` holds the levels shown. For each of them `input/N` is the input,
+    `calibrated/N` the output at the calibrated α, `outputs/N` a stack over evenly spaced α, and `ramp/N` the output as
+    α rises from the left edge to the right. Further images have no ramp, and their names start with `1/`, `2/`…
     """
-    entry, content = next(iter(evaluator.images))
-    clean, task = evaluator.clean(entry, content), evaluator.task
-    levels = (
-        [level for level in task.evaluation_levels(3) if evaluator.has(entry, level)]
-        if task.input_follows_level
-        else task.levels[:1]
-    )
+    assert dial.calibration is not None
     networks = [dial.at(alpha) for alpha in evenly_spaced(6)]
-    images = {"clean": clean[0]}
-    for index, level in enumerate(levels):
-        degraded = evaluator.degraded(clean, entry, level)
-        ramp = torch.linspace(0, 1, degraded.shape[3]).expand(1, 1, *degraded.shape[2:]).to(degraded)
-        images[f"input/{index}"] = degraded[0]
-        images[f"outputs/{index}"] = torch.cat([evaluator.output(network, degraded) for network in networks])
-        images[f"ramp/{index}"] = run_padded(dial, dial.traits, degraded, ramp)[0]
-    pixels = {name: image.clamp(0, 1).mul(255).round().byte() for name, image in images.items()}
-    return pixels | {"levels": torch.tensor(levels)}
+    tensors: dict[str, Tensor] = {}
+    for number, (entry, content) in enumerate(evaluator.images.subset(evaluator.images.entries[:_SAMPLE_IMAGES])):
+        known = [level for level in dial.calibration.levels if evaluator.has(entry, level)]
+        middle = known[len(known) // 2]
+        levels = list(dict.fromkeys([known[0], middle, known[-1]])) if evaluator.task.input_follows_level else [middle]
+        clean = evaluator.clean(entry, content)
+        images = {"clean": clean[0]}
+        for index, level in enumerate(levels):
+            degraded = evaluator.degraded(clean, entry, level)
+            images[f"input/{index}"] = degraded[0]
+            images[f"calibrated/{index}"] = evaluator.output(dial.at(dial.alpha_for(level)), degraded)[0]
+            images[f"outputs/{index}"] = torch.cat([evaluator.output(network, degraded) for network in networks])
+            if number == 0:
+                ramp = torch.linspace(0, 1, degraded.shape[3]).expand(1, 1, *degraded.shape[2:]).to(degraded)
+                images[f"ramp/{index}"] = run_padded(dial, dial.traits, degraded, ramp)[0]
+        prefix = f"{number}/" if number else ""
+        tensors |= {prefix + name: image.clamp(0, 1).mul(255).round().byte() for name, image in images.items()}
+        tensors[f"{prefix}levels"] = torch.tensor(levels)
+    return tensors

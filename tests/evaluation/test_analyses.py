@@ -25,3 +25,12 @@ def test_filter_distance_is_table_2s():
 def test_an_image_too_small_for_a_metric_is_named_before_any_work(photos, shard):
     with pytest.raises(ftn.UserError, match=r"niqe needs images of at least 192×192, and 0\.png gives 64×48"):
         Evaluator(Denoise(), shard(photos / "test"), Traits(), torch.device("cpu"), extra=("niqe",))
+
+
+def test_samples_show_several_images_at_each_levels_calibrated_alpha(dial, photos, shard):
+    evaluator = Evaluator(dial.task, shard(photos / "train"), dial.traits, torch.device("cpu"))
+    samples = analyses.samples(dial, evaluator)
+    assert [name for name in samples if name.endswith("clean")] == ["clean", "1/clean", "2/clean"]
+    assert samples["2/levels"].tolist() == [20, 50, 80]
+    for index, step in enumerate((0, 3, 5)):  # The calibration has α = 0, 0.6 and 1.
+        assert torch.equal(samples[f"2/calibrated/{index}"], samples[f"2/outputs/{index}"][step])
