@@ -1,6 +1,7 @@
 """`ftn sweep`"""
 
 from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from ftn_platform.cli.reply import Reply
@@ -16,13 +17,14 @@ def run(arguments: Namespace) -> Reply:
     for pipeline in sweep.variants.values():
         resolve(pipeline)
 
-    from ftn_platform.cli.sweep_output import run_and_rank
+    from ftn_platform.cli.sweep_output import open_tracker, run_and_rank
     from ftn_platform.orchestration.cluster import connect
     from ftn_platform.orchestration.tuner import run_trials
     from ftn_platform.workflow.plan import Plan
 
     plan = Plan(sweep)
+    tracker = ThreadPoolExecutor().submit(open_tracker, plan)  # MLflow starts while Ray does.
     with connect([job.pipeline.resources for job in plan.jobs]) as cluster:
         for job in plan.jobs:
             cluster.allocate(job.pipeline.resources, 1)  # Refuses a job that this machine is too small for.
-        return run_and_rank(plan, partial(run_trials, cluster))
+        return run_and_rank(plan, partial(run_trials, cluster), tracker.result())

@@ -21,14 +21,17 @@ from ftn_platform.workflow.scheduler import Scheduler, run_sweep
 log = logging.getLogger(__name__)
 
 
-def run_and_rank(plan: Plan, execute: Callable[[Scheduler], object], untracked: bool = False) -> Reply:
-    tracker: Tracker = Untracked()
+def open_tracker(plan: Plan, untracked: bool = False) -> Tracker:
     if not untracked:
         from ftn_platform.tracking import MlflowTracker
 
-        tracker = MlflowTracker(plan.name)
-    elif any(job.pipeline.promote for job in plan.adaptations):
+        return MlflowTracker(plan.name)
+    if any(job.pipeline.promote for job in plan.adaptations):
         raise UserError("promote=true needs the model registry. Leave out --untracked, or set promote=false.")
+    return Untracked()
+
+
+def run_and_rank(plan: Plan, execute: Callable[[Scheduler], object], tracker: Tracker) -> Reply:
     with StepBars() as bars:
 
         def watch(job: Job, event: Event) -> None:

@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> Reply | None:
         launch_workers(pipeline.resources.workers, command)
         return None
 
-    from ftn_platform.cli.sweep_output import run_and_rank
+    from ftn_platform.cli.sweep_output import open_tracker, run_and_rank
     from ftn_platform.methods import METHODS
     from ftn_platform.workflow.plan import Plan
     from ftn_platform.workflow.scheduler import follow, run_here
@@ -41,4 +41,4 @@ def run(arguments: Namespace) -> Reply | None:
             follow(workers)
             return None
         plan = Plan(Sweep(pipeline.name, {METHODS.resolve(pipeline.method).label: pipeline}))
-        return run_and_rank(plan, partial(run_here, workers), arguments.untracked)
+        return run_and_rank(plan, partial(run_here, workers), open_tracker(plan, arguments.untracked))

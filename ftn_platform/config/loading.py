@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -147,8 +148,12 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _split_search(file: SweepFile) -> tuple[dict[str, list[Any]], dict[str, Range]]:
-    grid = {key: values for key, values in file.search.items() if not isinstance(values, dict)}
-    ranges = {key: validate(Range, own, f"search.{key}") for key, own in file.search.items() if key not in grid}
+    grid, bounds = flatten(file.search), defaultdict[str, dict[str, Any]](dict)
+    for path in list(grid):
+        key, _, distribution = path.rpartition(".")
+        if distribution.replace("_", "") in Range.model_fields:
+            bounds[key][distribution] = grid.pop(path)
+    ranges = {key: validate(Range, own, f"search.{key}") for key, own in bounds.items()}
     for key, values in grid.items():
         if not (values and isinstance(values, list)):
             raise UserError(

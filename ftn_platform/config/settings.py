@@ -15,6 +15,8 @@ GROUPED_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
 
 def _whole_size(value: object) -> object:
     """Refuses the text that pydantic would read only the start of, such as the 1 of `1,5GB`."""
+    if isinstance(value, float) and not value.is_integer():
+        raise ValueError(f"{value} has no unit. Write it as {value}GB.")
     if not isinstance(value, str):
         return value
     match = re.fullmatch(r"\s*(\d*\.?\d+)\s*([kmgtp]i?)?b?\s*", value.replace("_", ""), re.IGNORECASE)

@@ -16,7 +16,7 @@ from ray.exceptions import AuthenticationError
 
 from ftn_platform.config import Resources
 from ftn_platform.errors import UserError
-from ftn_platform.orchestration.ray_private import autoscaler_state, draining_nodes, end_monitors
+from ftn_platform.orchestration.ray_private import autoscaler_state, draining_nodes, shut_down
 
 Nodes = Sequence[Mapping[str, float]]
 """Each node's `CPU` and `GPU` counts."""
@@ -128,9 +128,7 @@ def connect(requests: Collection[Resources] = ()) -> Iterator[Cluster]:
                 log.warning("The cluster has no GPU and no autoscaler offers one, so the jobs run on CPUs.")
         yield Cluster(not address, nodes, int(wait), has_gpus)
     finally:
-        if not address:
-            end_monitors()
-        ray.shutdown()
+        shut_down()
 
 
 def _can_add_gpu() -> bool:

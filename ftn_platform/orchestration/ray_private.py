@@ -1,5 +1,8 @@
 """The private names of Ray that have no public equivalent. Tests try each, and Ray's version is bounded."""
 
+from contextlib import suppress
+
+import psutil
 import ray
 from ray._private.state import state
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
@@ -21,8 +24,13 @@ def autoscaler_state() -> tuple[int, list[dict[str, float]]]:
     return last.autoscaler_state_version, [dict(each.resources_bundle) for group in groups for each in group.requests]
 
 
-def end_monitors() -> None:
-    """Ends the helper processes of a local Ray. `ray.shutdown` would wait a second for each."""
-    node = ray._private.worker.global_worker.node
-    for end in (node.kill_log_monitor, node.kill_monitor, node.kill_dashboard):
-        end(check_alive=False)
+def shut_down() -> None:
+    """`ray.shutdown`, which would wait a second for each process of a local Ray to heed a SIGTERM that it blocks."""
+    node, ray._private.worker._global_node = ray._private.worker._global_node, None
+    ray.shutdown()
+    if node:
+        agents = [child for _, own in node.live_processes() for child in psutil.Process(own.pid).children()]
+        node.kill_all_processes(check_alive=False, allow_graceful=False)
+        for agent in agents:  # They would take a minute to notice.
+            with suppress(psutil.NoSuchProcess):
+                agent.kill()

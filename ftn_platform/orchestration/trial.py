@@ -17,6 +17,7 @@ from typing import Any
 import ray
 import torch
 from ray import tune
+from ray.exceptions import RayError
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from upath import UPath
@@ -63,7 +64,7 @@ class Trial(tune.Trainable):
     def reset_config(self, config: dict[str, Any]) -> bool:
         self._job: Job = pickle.loads(config["job"])
         self._latest: dict[str, Any] = {"step": 0}
-        self._has_failed = False
+        self._error: Exception | None = None
         work = (partial(_run, config["job"]), config["allocation"], self._job.root)
         self._main.submit(*work)
         for worker in self._others:
@@ -71,12 +72,14 @@ class Trial(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        if self._has_failed:  # The error makes Tune end the workers, which may be waiting for each other.
-            raise JobError("The job has failed.")
+        if self._error:  # It makes Tune end the workers, which may be waiting for each other.
+            raise self._error
         events = self._main.poll(_REPORT_SECONDS)
-        # If another worker has died, this raises. It hides the broken connection that worker 0 reports.
-        for others in ray.get([worker.poll.remote(0) for worker in self._others]):
-            events += [event for event in others if isinstance(event, Logged | Failed)]
+        try:
+            for others in ray.get([worker.poll.remote(0) for worker in self._others]):
+                events += [event for event in others if isinstance(event, Logged | Failed)]
+        except RayError as error:  # Why a worker died says more than the broken connection that worker 0 reports.
+            self._error, events = error, [event for event in events if not isinstance(event, End)]
         ends, events = [e for e in events if isinstance(e, End)], [e for e in events if not isinstance(e, End)]
         end = max(ends, key=lambda event: isinstance(event, Failed), default=None)
         for event in events:
@@ -85,9 +88,10 @@ class Trial(tune.Trainable):
                 self._latest |= {"score": event.metrics["progress/score"]} if "progress/score" in event.metrics else {}
         if isinstance(end, Finished):
             self._latest["score"] = read_result(self._job)["validation"]["score"]
-        self._has_failed = isinstance(end, Failed | WorkerLost)
+        elif isinstance(end, Failed | WorkerLost):
+            self._error = JobError("The job has failed.")
         return self._latest | {
-            "done": end is not None and not self._has_failed,
+            "done": end is not None and not self._error,
             "events": [*events, end] if end else events,
             "actor": ray.get_runtime_context().current_actor,
         }

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import os
 import re
 import time
@@ -14,6 +15,7 @@ from typing import Any
 
 import ray
 from ray import cloudpickle, tune
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from ftn_platform.config import flatten
@@ -31,9 +33,8 @@ _TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would turn Ctrl-C into a normal return.
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # Jobs resume from `storage`, and never from Tune's own state.
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "86400",
+    "TUNE_MAX_PENDING_TRIALS_PG": "128",  # An autoscaler grows the cluster by these. Each holds a lease, an open file.
 }
-# Each queued job holds a lease, and so an open file.
-_MAX_QUEUED = 128
 _NODE_POLL_SECONDS = 1
 _CHECKPOINT_WAIT_SECONDS = 60
 
@@ -44,13 +45,12 @@ def run_trials(cluster: Cluster, scheduler: Scheduler) -> tune.ResultGrid | None
     """Runs until every job has ended. On Ctrl-C or SIGTERM, the running jobs first write checkpoints."""
     if not cluster.is_local:
         share_weights(scheduler.plan.root)
-    # An autoscaler grows the cluster by the jobs that are queued. On one machine, a short queue costs less.
-    queued = min(int(cluster.nodes[0]["CPU"]), _MAX_QUEUED) if cluster.is_local else _MAX_QUEUED
-    os.environ.update(_TUNE_ENVIRONMENT, TUNE_MAX_PENDING_TRIALS_PG=str(queued))
+    os.environ.update(_TUNE_ENVIRONMENT)
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch, deferring_signals(True) as signals:
         driver = _Driver(cluster, scheduler, signals)
         search = tune.TuneConfig(
             search_alg=_Searcher(driver),
+            scheduler=_NewestFirst() if cluster.is_local else None,
             num_samples=-1,
             reuse_actors=True,
             trial_name_creator=lambda trial: trial.config["name"],
@@ -86,21 +86,25 @@ class _Driver(tune.Callback):
         self._events = deque[tuple[Job, Event]]()
         self._splits: dict[int, ray.ObjectRef] = {}
         self._draining: set[str] = set()
+        self._room = 1 if cluster.is_local else math.inf
+        """How many jobs can run at once. A cluster may grow."""
         self._next_poll = self._stop_deadline = self._room_deadline = 0.0
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return tune.Callback, ()  # Tune pickles its callbacks, in case it is asked to restore them.
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        if self._signals or not (job := self._scheduler.next_job()):
+        if self._signals or len(self._attempts) >= self._room or not (job := self._scheduler.next_job()):
             return Searcher.FINISHED if self._signals or self._scheduler.is_finished else None
         self._attempts[trial_id] = _Attempt(job)
+        allocation = self._cluster.allocate(job.pipeline.resources, self._scheduler.peers)
+        self._room = max(self._room, concurrency(allocation, self._cluster.nodes))
         if id(job.splits) not in self._splits:
             self._splits[id(job.splits)] = ray.put(job.splits)
         return flatten(job.pipeline.model_dump(mode="json")) | {
             "name": job.name,
             "job": cloudpickle.dumps(job.with_splits(self._splits[id(job.splits)])),
-            "allocation": self._cluster.allocate(job.pipeline.resources, self._scheduler.peers(job)),
+            "allocation": allocation,
         }
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
@@ -162,6 +166,13 @@ def _explain(report: str) -> Failed | WorkerLost:
         return Failed(f"{OUT_OF_MEMORY} Ray ended a worker, as its node was running low on memory.")
     raised = re.findall(r"^[\w.]+Error: (.+)", report, re.MULTILINE)
     return WorkerLost((raised[-1] if raised else report.splitlines()[1])[:200])
+
+
+class _NewestFirst(FIFOScheduler):
+    """Gives a free process to the newest trial. An older one may have one that is starting, which Tune would end."""
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        return next((trial for trial in reversed(tune_controller.get_trials()) if trial.status == "PENDING"), None)
 
 
 class _Searcher(Searcher):

@@ -68,7 +68,11 @@ class Leases:
 class _BucketLeases:
     def __init__(self, folder: UPath) -> None:
         self._folder, self._id = folder, uuid.uuid4().hex
-        self._workspace = storage.fingerprint([socket.gethostname(), str(storage.home())])
+        # Pods and containers can share a host name and a path, and yet not the disk that holds their file locks.
+        with storage.lock(marker := storage.locate(storage.home() / "locks" / "workspace")):
+            if not marker.exists():
+                storage.write_atomically(marker, self._id.encode())
+        self._workspace = storage.fingerprint([socket.gethostname(), str(marker), marker.read_text()])
         self._held: dict[str, Owner] = {}
         self._lost: list[Owner] = []
         self._looks: dict[str, tuple[bytes | None, float, int]] = {}

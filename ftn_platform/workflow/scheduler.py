@@ -64,9 +64,10 @@ class Scheduler:
                 return job
         return None
 
-    def peers(self, job: Job) -> int:
-        """How many jobs could run while `job` does, itself included."""
-        return len(self._unfinished) - len(self._after_base.get(job.key, ()))
+    @property
+    def peers(self) -> int:
+        """How many jobs could run now."""
+        return len(self._unfinished) - sum(map(len, self._after_base.values()))
 
     def holds_lease(self, job: Job) -> bool:
         """If not, the executor must cancel the job."""

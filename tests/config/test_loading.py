@@ -92,6 +92,7 @@ def test_a_faulty_override_is_refused_with_the_cure(argument, message):
         ("method.groups", "true", "takes a number"),
         ("data.pool", "true", "takes a number"),
         *(("data.pool", size, "not a clear size") for size in ("1,5GB", "1.500MB", "1 500 MB", "2GB+1", "1.5.0GB")),
+        ("data.pool", "1.5", "1.5GB"),
         ("data.train", "~", "data.train cannot be unset"),
         ("storage", "false", "./false"),
         ("storage", "$SCRATCH/ftn", "not expanded"),

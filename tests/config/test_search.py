@@ -33,6 +33,11 @@ def test_each_variant_and_combination_is_sampled_and_named_by_its_values():
         assert name == f"{'ab'[pipeline.seed]} groups={pipeline.method.groups} adaptation.learning_rate={rate}"
 
 
+def test_keys_may_be_nested_as_in_a_pipeline():
+    nested = "search: {adaptation: {learning_rate: {loguniform: [1e-4, 1e-2]}}, method: {groups: [1, 4]}}"
+    assert load(f"{nested}\nsamples: 3") == load(f"{RATE[:-1]}, method.groups: [1, 4]}}\nsamples: 3")
+
+
 def test_the_command_line_wins_over_a_range():
     (pipeline,) = load(f"{RATE}\nsamples: 3", **{"adaptation.learning_rate": 0.5}).variants.values()
     assert pipeline.adaptation.learning_rate == 0.5

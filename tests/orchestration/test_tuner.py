@@ -38,7 +38,7 @@ def test_variants_run_on_one_base_and_a_failure_stops_no_other(python, tiny, wor
     assert " steps on " not in again.err
 
 
-def test_two_workers_under_ray_train_what_one_process_does(python, cli, tiny, mean_distance):
+def test_two_workers_on_ray_train_what_one_process_does(python, cli, tiny, mean_distance):
     write_sweep({"ftn": {}})
     answer = python(*SWEEP, *tiny, "resources.workers=2", "resources.gpus_per_worker=0")
     (shared,) = answer.json["models"]
@@ -53,4 +53,4 @@ def test_more_than_the_cluster_has_is_an_error_and_not_a_hang(python, tiny, work
     answer = python(*SWEEP, *tiny, "resources.cpus_per_worker=4096")
     assert answer.status == 2
     assert "the cluster has" in answer.err
-    assert not (workspace / "mlflow.db").exists()
+    assert not (workspace / "checkpoints").exists()

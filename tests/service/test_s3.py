@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import shutil
 import signal
 import sys
 import threading
@@ -147,6 +148,14 @@ def test_machines_that_share_only_a_bucket_take_turns_and_one_takes_over_from_a_
             Path("second" if winner is second else "third", "release").touch()
             assert "released" in winner.ends().err
             loser.says("acquired")
+
+
+def test_two_disks_with_one_host_name_and_path_are_two_workspaces(bucket, workspace):
+    with leases.Leases(bucket) as first:
+        assert first.acquire("job")
+        shutil.rmtree(workspace)
+        with leases.Leases(bucket) as second:
+            assert not second.acquire("job")
 
 
 def test_of_many_that_find_the_owner_dead_at_once_exactly_one_takes_over(bucket):
