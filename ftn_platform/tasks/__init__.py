@@ -1,6 +1,7 @@
 """What a network is trained to do, and what a level means for it."""
 
 from ftn_platform.config import Registry
+from ftn_platform.tasks.camera import Camera
 from ftn_platform.tasks.dejpeg import DeJPEG
 from ftn_platform.tasks.denoise import Denoise
 from ftn_platform.tasks.paired import Paired
@@ -9,6 +10,6 @@ from ftn_platform.tasks.style import Style
 from ftn_platform.tasks.super_resolution import SuperResolution
 from ftn_platform.tasks.task import Criterion, Task
 
-TASKS = Registry[Task]("task", Task, Denoise, DeJPEG, SuperResolution, Style, Paired)
+TASKS = Registry[Task]("task", Task, Denoise, Camera, DeJPEG, SuperResolution, Style, Paired)
 
-__all__ = ["TASKS", "Criterion", "DeJPEG", "Denoise", "Paired", "Restoration", "Style", "SuperResolution", "Task"]
+__all__ = ["TASKS", "Camera", "Criterion", "DeJPEG", "Denoise", "Paired", "Restoration", "Style", "SuperResolution", "Task"]

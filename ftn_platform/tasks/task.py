@@ -124,6 +124,10 @@ class Task(Named):
         """The settings that scores depend on."""
         return {name: value for name, value in self.inputs().items() if name not in self.training_options}
 
+    def augment(self, clean: Tensor, generator: torch.Generator) -> Tensor:
+        """Varies a batch of training patches before it is degraded."""
+        return clean
+
     @abstractmethod
     def degrade(self, clean: Tensor, level: float, generator: torch.Generator) -> Tensor:
         """A network's input for a batch of `clean` images."""

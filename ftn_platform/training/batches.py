@@ -44,8 +44,8 @@ def batches(
                 clean, repeated = pools[level].batch(step).chunk(2, dim=1)
                 alpha, degraded = task.nominal_alpha(level), repeated[..., :: images.scale, :: images.scale]
             else:
-                level, clean = task.level_at(alpha), whole.batch(step)
-                degraded = task.degrade(clean, level, generator.manual_seed(seed + step))
+                level, clean = task.level_at(alpha), task.augment(whole.batch(step), generator.manual_seed(seed + step))
+                degraded = task.degrade(clean, level, generator)
             # Each worker builds the whole batch and takes its share, so their number changes no result.
             return degraded.chunk(workers.count)[workers.rank], clean.chunk(workers.count)[workers.rank], alpha, level
 

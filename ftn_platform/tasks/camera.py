@@ -1,0 +1,96 @@
+"""Camera noise as it reaches a photo. A level is the luma noise's σ at mid-grey, on the 0-255 scale."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample
+
+from ftn_platform.images import quantise
+from ftn_platform.tasks import bicubic, jpeg
+from ftn_platform.tasks.restoration import Restoration
+
+Strength = Annotated[float, Field(ge=0, le=255)]
+Uniform = Callable[[float, float], Tensor]
+"""Draws a value between two bounds for each image, in the shape (B, 1, 1, 1)."""
+
+_JPEG_SHARE, _JPEG_QUALITIES = 0.8, (65, 98)
+
+
+class Camera(Restoration):
+    """Each image gets a camera of its own, from ranges that are wide enough for phones and for larger sensors."""
+
+    name: str = "camera"
+    levels: tuple[Strength, Strength] = (4, 16)
+    """The noise's strength at α = 0 and at α = 1."""
+
+    @property
+    def off_level(self) -> float:
+        return 0
+
+    def augment(self, clean: Tensor, generator: torch.Generator) -> Tensor:
+        """Enlarges and darkens. Data sets are downscaled and well lit, unlike noisy photos at their full size."""
+        uniform = _uniform(clean, generator)
+        window = uniform(-1.1, 0.3).clamp(max=0).exp().view(-1, 1, 1) if self.scale == 1 else clean.new_ones(len(clean), 1, 1)
+        grid = affine_grid(window * torch.eye(2, 3, device=clean.device), list(clean.shape), align_corners=False)
+        enlarged = grid_sample(clean, grid, "bicubic", "border", align_corners=False)
+        return (enlarged * uniform(-1, 0.5).clamp(max=0).exp()).clamp(0, 1)
+
+    def degrade(self, clean: Tensor, level: float, generator: torch.Generator) -> Tensor:
+        uniform = _uniform(clean, generator)
+        if self.scale > 1:
+            blur = _gaussian(_frequencies(clean), uniform(0, 0.5) * self.scale)
+            clean = bicubic.downscale(_filtered(clean, blur), self.scale)
+        if not level:
+            return quantise(clean)
+        brightness = jpeg.to_ycbcr(clean)[:, :1].clamp(0, 1) + 0.1
+        # A tone curve makes the shadows noisier than the highlights; without one it is the other way round.
+        strength = level / 255 * (brightness / 0.6) ** uniform(-0.4, 0.4) * uniform(-0.25, 0.25).exp()
+        noisy = quantise(clean + strength * _noise(clean, uniform, generator))
+        return jpeg.sometimes(noisy, _JPEG_SHARE, _JPEG_QUALITIES, generator)
+
+
+def _noise(images: Tensor, uniform: Uniform, generator: torch.Generator) -> Tensor:
+    """Noise whose luma has unit variance.
+
+    Demosaicing, sharpening and resizing are linear, and the clean image stands for a photo that has been through
+    them. So they only shape the noise's spectrum.
+    """
+    frequencies = _frequencies(images)
+    resized = frequencies * uniform(-0.3, 0.4).exp()
+    sharpening = 1 + uniform(-0.5, 1.5).clamp(min=0) * (1 - _gaussian(resized, uniform(0.7, 2)))
+
+    def spectrum(fine: Tensor, coarse: Tensor, coarse_share: Tensor) -> Tensor:
+        parts = [(_gaussian(resized, sigma) * sharpening).square() for sigma in (fine, coarse)]
+        return torch.lerp(*(part / part.mean(dim=(2, 3), keepdim=True) for part in parts), coarse_share).sqrt()
+
+    luma = spectrum(uniform(0.2, 1), uniform(1, 3), uniform(0, 0.25))
+    chroma = spectrum(uniform(-0.7, 0.9).exp(), uniform(2, 6), uniform(0, 0.7)) * uniform(0.1, 0.8)
+    gains = torch.cat([luma, chroma, chroma * uniform(0.7, 1.3)], dim=1)[:, : images.shape[1]]
+    white = torch.randn(images.shape, generator=generator, device=generator.device).to(images)
+    return jpeg.to_rgb(torch.fft.irfft2(torch.fft.rfft2(white) * gains[..., : images.shape[3] // 2 + 1], images.shape[2:]))
+
+
+def _uniform(images: Tensor, generator: torch.Generator) -> Uniform:
+    def uniform(low: float, high: float) -> Tensor:
+        return low + (high - low) * torch.rand(len(images), 1, 1, 1, generator=generator, device=generator.device).to(images)
+
+    return uniform
+
+
+def _frequencies(images: Tensor) -> Tensor:
+    """Each Fourier coefficient's distance from zero, in cycles per pixel."""
+    rows, columns = (torch.fft.fftfreq(size, device=images.device) for size in images.shape[2:])
+    return torch.hypot(rows[:, None], columns)
+
+
+def _gaussian(frequencies: Tensor, sigma: Tensor) -> Tensor:
+    """The frequency response of a Gaussian blur."""
+    return torch.exp(-2 * (math.pi * sigma * frequencies) ** 2)
+
+
+def _filtered(images: Tensor, response: Tensor) -> Tensor:
+    return torch.fft.ifft2(torch.fft.fft2(images) * response).real
