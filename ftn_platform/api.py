@@ -102,7 +102,7 @@ def adapt(
 
         report = adapt_and_calibrate(trained, pipeline, splits, workers, partial(fit, report=observe))
     model.adapter.load_state_dict(trained.adapter.state_dict())
-    model.task, model.calibration = trained.task, trained.calibration
+    model.task, model.calibration, model.estimator = trained.task, trained.calibration, trained.estimator
     return report.as_json()
 
 

@@ -15,7 +15,7 @@ from upath import UPath
 
 from ftn_platform import storage
 from ftn_platform.errors import JobError, UserError
-from ftn_platform.inference import Dial, check_alpha
+from ftn_platform.inference import Dial
 from ftn_platform.networks import architecture_of, clone, probe_input, read_state
 
 # A quarter of an 8-bit step.
@@ -36,7 +36,7 @@ def export(model: Dial, file: str | os.PathLike[str] | UPath, alpha: float | Non
         raise UserError(f"{path} is a folder. Give a file name.")
     if alpha is None and suffix != ".onnx":
         raise UserError("A checkpoint holds one strength. Give --alpha or --level, or export .onnx with α as an input.")
-    dial, alpha = clone(model).cpu().float().eval(), None if alpha is None else check_alpha(alpha)
+    dial, alpha = clone(model).cpu().float().eval(), None if alpha is None else model.check_alpha(alpha)
     if suffix == ".onnx":
         content, difference = _as_onnx(dial, alpha)
     else:

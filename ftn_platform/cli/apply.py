@@ -15,7 +15,7 @@ from ftn_platform.cli.reply import Reply
 from ftn_platform.data import images_among, list_files, no_images
 from ftn_platform.errors import UserError
 from ftn_platform.images import SUFFIXES, Picture, check_file_size, decode, decode_for_output, encode
-from ftn_platform.inference import Processor, to_best_device
+from ftn_platform.inference import Dial, Processor, to_best_device
 from ftn_platform.progress import StepBars
 from ftn_platform.storage import printable
 
@@ -30,16 +30,22 @@ def run(arguments: Namespace) -> Reply:
         _check_new([target for _, target in files])
     dial = to_best_device(load(arguments.model))
     auto = arguments.level == "auto"
-    alpha = arguments.alpha if auto or arguments.level is None else dial.alpha_for(arguments.level)
+    if auto:
+        dial.check_estimates()
+    alpha = arguments.alpha if auto or arguments.level is None else _alpha_for(dial, arguments.level)
     fixed = None if auto else Processor(dial, decode(_read(mask), printable(mask)) if mask else alpha)
     levels: dict[str, float] = {}
+    estimates: dict[str, float] = {}
 
     def process(source: UPath, suffix: str) -> Picture:
         file = _read(source)
         picture = decode_for_output(file, printable(source), suffix, dial.traits.scale, not arguments.strip_metadata)
         if fixed:
             return fixed(picture)
-        levels[printable(source)] = level = dial.estimate_level(picture, file)
+        estimates[name := printable(source)] = estimate = dial.estimate_level(picture, file)
+        levels[name] = level = dial.level_table.clamp(estimate)
+        if level != estimate:
+            log.warning("%s is at about level %g, beyond this model's range, so it gets %g.", name, estimate, level)
         return Processor(dial, dial.alpha_for(level))(picture)
 
     finished: dict[object, str] = {}
@@ -70,15 +76,22 @@ def run(arguments: Namespace) -> Reply:
     if auto and single:
         (level,) = levels.values()
         alpha, strength = dial.alpha_for(level), f"at level {level:g}"
-        if dial.task and level in dial.task.levels:
-            strength += ", the nearest that this model serves"
     elif auto:
-        strength = "at each one's own level"
+        strength = f"at levels from {min(levels.values()):g} to {max(levels.values()):g}" if levels else "at no level"
     else:
         strength = "with the α-map" if mask else f"at α = {alpha:.3g}"
-    document = {"alpha": alpha, "levels": levels, "outputs": outputs, "skipped": skipped, "failures": failures}
+    document = {"alpha": alpha, "levels": levels, "estimates": estimates}
+    document |= {"outputs": outputs, "skipped": skipped, "failures": failures}
     kept = f" Skipped {len(skipped)} that existed." if skipped else ""
     return Reply(document, [f"Wrote {where} {strength}.{kept}"], failed=bool(failures))
+
+
+def _alpha_for(dial: Dial, level: float | str) -> float:
+    if not isinstance(level, str):
+        return dial.alpha_for(level)
+    if dial.off_alpha is None:
+        raise UserError("This model has no Off: only one that restores, at the input's size, does. Give a number.")
+    return dial.off_alpha
 
 
 def _read(path: UPath) -> bytes:

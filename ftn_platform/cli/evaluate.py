@@ -13,7 +13,7 @@ from ftn_platform.cli.reply import Reply, table
 from ftn_platform.config import Choice, Settings, override, parse_overrides, validate
 from ftn_platform.data import check_source, pair_up, shard_once
 from ftn_platform.errors import UserError
-from ftn_platform.evaluation import AlphaSweep, Evaluator, LevelReport, Point, Report
+from ftn_platform.evaluation import DO_NOTHING, AlphaSweep, Evaluator, LevelReport, Point, Report
 from ftn_platform.inference import Calibration, Dial, best_device, to_best_device
 from ftn_platform.methods import DNI
 from ftn_platform.metrics import check_metrics
@@ -90,13 +90,15 @@ def run(arguments: Namespace) -> Reply:
             *(f"{row.metrics[name]:#.4g}" for name in names),
             f"{row.best_alpha:.3f}",
             f"{row.best_metrics[task.headline]:#.4g}",
+            f"{row.input_metrics[task.headline]:#.4g}",
         ]
         for row in report.levels
     ]
     parts: list[str | Table] = [
         _heading(evaluator),
-        table(["level", "α", *names, "best α", f"best {task.headline}"], rows),
-        f"Score {report.score:.2f}. α is {origin}; the best α is searched on these very images.",
+        table(["level", "α", *names, "best α", f"best {task.headline}", "do nothing"], rows),
+        f"Score {report.score:.2f}, and {report.input_score:.2f} for doing nothing. "
+        f"α is {origin}; the best α is searched on these very images.",
     ]
     if report.collapsed:
         parts.append("This dial has collapsed: at some level, its own α does worse than both ends.")
@@ -133,9 +135,23 @@ def _heading(evaluator: Evaluator) -> str:
 def _evaluate_checkpoint(arguments: Namespace, dial: Dial, evaluator: Evaluator) -> Reply:
     """Scores a plain checkpoint, which has no dial, as a model with α = 0 alone."""
     levels = arguments.levels or evaluator.task.evaluation_levels(2)[: 2 if evaluator.task.input_follows_level else 1]
-    measured = evaluator.measure({0: dial.network}, [Point(level, 0) for level in levels])
-    rows = [LevelReport(point.level, 0, metrics, 0, metrics, {0: metrics}) for point, metrics in measured.items()]
+    measured = evaluator.measure(
+        {0: dial.network}, [Point(level, each) for level in levels for each in (0, DO_NOTHING)]
+    )
+    rows = [
+        LevelReport(level, 0, metrics, 0, metrics, {0: metrics}, measured[Point(level, DO_NOTHING)])
+        for level in dict.fromkeys(levels)
+        for metrics in [measured[Point(level, 0)]]
+    ]
     report = Report(rows, False, 0, len(evaluator.images), evaluator.protocol())
     names = [name for name in rows[0].metrics if name != "score"]
-    cells = [[f"{row.level:g}", *(f"{row.metrics[name]:#.4g}" for name in names)] for row in rows]
-    return Reply({"model": arguments.model, **report.as_json()}, [_heading(evaluator), table(["level", *names], cells)])
+    cells = [
+        [
+            f"{row.level:g}",
+            *(f"{row.metrics[name]:#.4g}" for name in names),
+            f"{row.input_metrics[evaluator.task.headline]:#.4g}",
+        ]
+        for row in rows
+    ]
+    parts: list[str | Table] = [_heading(evaluator), table(["level", *names, "do nothing"], cells)]
+    return Reply({"model": arguments.model, **report.as_json()}, parts)

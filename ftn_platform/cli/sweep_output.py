@@ -9,7 +9,7 @@ from typing import Any
 from ftn_platform.cli.reply import Reply, table
 from ftn_platform.errors import UserError
 from ftn_platform.progress import StepBars
-from ftn_platform.reporting import reported_split
+from ftn_platform.reporting import do_nothing, reported_split
 from ftn_platform.training import Progress, Resumed
 from ftn_platform.version import code_version
 from ftn_platform.workflow.job import Event, Failed, Finished, Started, Warned
@@ -89,6 +89,8 @@ def _ranking(plan: Plan, outcome: Outcome) -> list[Any]:
     ]
     if specialists := best.get("specialists"):
         rows.append(["specialists", "", "", *(f"{row[task.headline]:.2f}" for row in specialists[split]), ""])
+    if nothing := do_nothing(outcome.models, task.headline):
+        rows.append(["do nothing", "", nothing[0], *nothing[1], ""])
     uri, middle = shlex.quote(best["uri"]), f"{task.level_at(0.5):g}"
     return [
         f"\nRanked by whole-path score on the validation images. Under each level: {split} {task.headline}.",

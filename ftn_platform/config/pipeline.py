@@ -20,7 +20,7 @@ from ftn_platform.config.settings import Choice, Settings, Size
 class Pair(Settings):
     """The two folders of one level, as paths inside `data.train`, `data.validation` and `data.test`."""
 
-    level: float
+    level: float = 1
     degraded: str
     clean: str
 

@@ -1,7 +1,7 @@
 """The α-sweep: a dial's metrics over a grid of levels and α, and the calibration and report made from them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ftn_platform.errors import JobError
-from ftn_platform.evaluation.evaluator import Evaluator, Point
+from ftn_platform.evaluation.evaluator import DO_NOTHING, Evaluator, Point
 from ftn_platform.inference import Calibration, Dial
+from ftn_platform.metrics.distortion import MAX_PSNR
 
 # In units of the score. Smaller dips are noise, as on a dial that has barely moved.
 _COLLAPSE_MARGIN = 0.01
@@ -19,6 +20,12 @@ _COLLAPSE_MARGIN = 0.01
 def evenly_spaced(count: int) -> list[float]:
     """`count` values from 0 to 1."""
     return [round(index / (count - 1), 9) for index in range(count)]
+
+
+def whole_path_score(levels: Iterable[tuple[Mapping[str, float], Mapping[str, float]]]) -> float:
+    """From each level's metrics and its input's. A level with no degradation is left out: its PSNR has no bound."""
+    scores = [(metrics["score"], given.get("psnr", 0) < MAX_PSNR) for metrics, given in levels]
+    return fmean([score for score, is_degraded in scores if is_degraded] or [score for score, _ in scores])
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,12 @@ class LevelReport:
     best_metrics: dict[str, float]
     curve: dict[float, dict[str, float]]
     """The metrics at each α of the grid."""
+    input_metrics: dict[str, float]
+    """Those of doing nothing."""
 
     def as_json(self) -> dict[str, Any]:
         best = {f"best_{name}": value for name, value in self.best_metrics.items()}
+        best |= {f"input_{name}": value for name, value in self.input_metrics.items()}
         curve = [{"alpha": alpha, **metrics} for alpha, metrics in self.curve.items()]
         head = {"level": self.level, "alpha": self.alpha}
         return {**head, **self.metrics, "best_alpha": self.best_alpha, **best, "curve": curve}
@@ -53,10 +63,20 @@ class Report:
     @property
     def score(self) -> float:
         """The whole-path score: the mean over the levels, each at its calibrated α."""
-        return fmean(level.metrics["score"] for level in self.levels)
+        return whole_path_score((level.metrics, level.input_metrics) for level in self.levels)
+
+    @property
+    def input_score(self) -> float:
+        """The whole-path score of doing nothing."""
+        return whole_path_score((level.input_metrics, level.input_metrics) for level in self.levels)
 
     def as_json(self) -> dict[str, Any]:
-        return {"score": self.score, **vars(self), "levels": [level.as_json() for level in self.levels]}
+        return {
+            "score": self.score,
+            "input_score": self.input_score,
+            **vars(self),
+            "levels": [level.as_json() for level in self.levels],
+        }
 
 
 class AlphaSweep:
@@ -70,7 +90,7 @@ class AlphaSweep:
     def measure(self, points: Iterable[Point]) -> dict[Point, dict[str, float]]:
         points = list(points)
         if missing := set(points) - self._table.keys():
-            networks = {alpha: self._dial.at(alpha) for alpha in {point.alpha for point in missing}}
+            networks = {alpha: self._dial.at(alpha) for alpha in {point.alpha for point in missing} - {DO_NOTHING}}
             self._table |= self._evaluator.measure(networks, missing)
         if not all(math.isfinite(self._table[point]["score"]) for point in points):
             raise JobError("The model's output is not finite. Train it with a lower learning rate.")
@@ -86,19 +106,22 @@ class AlphaSweep:
         return Calibration(levels=tuple(levels), alphas=tuple(np.maximum.accumulate([0.0, *peaks, 1.0])))
 
     def report(self, calibration: Calibration, levels: Sequence[float] | None = None) -> Report:
-        """The sweep at `levels`, by default the calibrated ones. A level beyond an end gets that end's α."""
+        """The sweep at `levels`, by default the calibrated ones. A level out of range gets the nearest α."""
         low, high = sorted(self._evaluator.task.levels)
         nearest = {level: min(max(level, low), high) for level in levels or calibration.levels}
-        calibrated = {level: calibration.alpha_for(inside) for level, inside in nearest.items()}
+        whole = self._dial.level_table if calibration == self._dial.calibration else calibration
+        calibrated = {level: whole.alpha_for(whole.clamp(level)) for level in nearest}
         nominal = {level: self._evaluator.task.nominal_alpha(inside) for level, inside in nearest.items()}
         tried = {level: sorted({*self._grid, calibrated[level], nominal[level]}) for level in calibrated}
-        table = self.measure(Point(level, alpha) for level, alphas in tried.items() for alpha in alphas)
+        table = self.measure(Point(level, alpha) for level in tried for alpha in (DO_NOTHING, *tried[level]))
         reports, collapsed = [], False
         for level, alpha in calibrated.items():
             row = {option: table[Point(level, option)] for option in tried[level]}
             best = max(row, key=lambda option: row[option]["score"])
             curve = {option: row[option] for option in self._grid}
-            reports.append(LevelReport(level, alpha, row[alpha], best, row[best], curve))
+            reports.append(
+                LevelReport(level, alpha, row[alpha], best, row[best], curve, table[Point(level, DO_NOTHING)])
+            )
             collapsed |= row[nominal[level]]["score"] < min(row[0]["score"], row[1]["score"]) - _COLLAPSE_MARGIN
         inner = [row for row in reports if 0 < nominal[row.level] < 1]
         distances = [abs(_peak([point["score"] for point in row.curve.values()]) - nominal[row.level]) for row in inner]

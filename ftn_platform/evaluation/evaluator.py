@@ -1,6 +1,7 @@
 """Measuring networks on a set of images under one protocol."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -19,10 +20,14 @@ from ftn_platform.images import decode, quantise, to_tensor
 from ftn_platform.inference import run_tiled
 from ftn_platform.metrics import METRICS
 from ftn_platform.networks import Traits
-from ftn_platform.tasks import TASKS, Task
+from ftn_platform.tasks import TASKS, Task, bicubic
 
 Gather = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """A `map` that may share the items among workers."""
+
+
+DO_NOTHING = -math.inf
+"""In place of a point's α: the input itself is scored, after bicubic enlargement if the task upscales."""
 
 
 class Point(NamedTuple):
@@ -90,7 +95,11 @@ class Evaluator:
                 degraded = self.degraded(clean, image[0], level)
                 measure_custom = custom_metrics(clean, degraded)
                 for run in at_level:
-                    output = self.output(networks[run.alpha], degraded)
+                    output = (
+                        self._enlarged(degraded)
+                        if run.alpha == DO_NOTHING
+                        else self.output(networks[run.alpha], degraded)
+                    )
                     named = {name: metric(output[inner], reference).item() for name, metric in metrics.items()}
                     results[run] = named | measure_custom(output)
             return results
@@ -111,17 +120,23 @@ class Evaluator:
 
     def has(self, entry: Entry, level: float) -> bool:
         """Whether there is an input for this image at this level."""
-        return not isinstance(self.images, PairedSet) or entry in self.images.partners.get(level, ())
+        return not isinstance(self.images, PairedSet) or entry in self.images.partners.get(
+            self.task.pair_level(level), ()
+        )
 
     def degraded(self, clean: Tensor, entry: Entry, level: float) -> Tensor:
         if isinstance(self.images, PairedSet):
-            return self._cut(self.images.degraded(entry, level, self.traits.colours), entry, self.images.scale)
+            pixels = self.images.degraded(entry, self.task.pair_level(level), self.traits.colours)
+            return self.task.from_pair(clean, self._cut(pixels, entry, self.images.scale), level)
         seed = int(storage.fingerprint([self.seed, entry.digest, float(level)]), 16)
         return self.task.degrade(clean, level, torch.Generator().manual_seed(seed))
 
     def output(self, network: Callable[[Tensor], Tensor], degraded: Tensor) -> Tensor:
         """The network's output, clipped and rounded to 8 bits."""
         return quantise(run_tiled(network, degraded, self.traits))
+
+    def _enlarged(self, degraded: Tensor) -> Tensor:
+        return quantise(bicubic.upscale(degraded, self.traits.scale) if self.traits.scale > 1 else degraded)
 
     @property
     def _metrics(self) -> list[str]:

@@ -1,6 +1,6 @@
 """The model with a dial: calling it, saving it, and running it on pictures."""
 
-from ftn_platform.inference.dial import Calibration, Dial, attach, check_alpha, load_folder
+from ftn_platform.inference.dial import Calibration, Dial, attach, load_folder
 from ftn_platform.inference.pictures import Processor, best_device, to_best_device
 from ftn_platform.inference.saved_model import read_weights, write_weights
 from ftn_platform.inference.tiling import run_tiled
@@ -11,7 +11,6 @@ __all__ = [
     "Processor",
     "attach",
     "best_device",
-    "check_alpha",
     "load_folder",
     "read_weights",
     "run_tiled",

@@ -17,6 +17,7 @@ from ftn_platform import storage
 from ftn_platform.config import Settings
 from ftn_platform.errors import UserError
 from ftn_platform.images import Picture
+from ftn_platform.inference.estimator import Estimator
 from ftn_platform.inference.saved_model import read_model, write_model
 from ftn_platform.methods import METHODS, Method, WeightAdapter, check_gradient_flow, training_mode
 from ftn_platform.networks import (
@@ -30,10 +31,11 @@ from ftn_platform.networks import (
     preserve_rng,
     traits,
 )
-from ftn_platform.tasks import TASKS, Task
+from ftn_platform.tasks import TASKS, Restoration, Task
 
 # An adapter changes the network for the length of a call, which another thread must not see.
 _ADAPTER_LOCK = threading.RLock()
+_ESTIMATOR = "estimator."
 
 
 class Calibration(Settings):
@@ -41,6 +43,8 @@ class Calibration(Settings):
 
     levels: tuple[float, ...]
     alphas: tuple[float, ...]
+    fade: tuple[tuple[float, float], ...] = ()
+    """The level and α of points between Off and the dial."""
 
     def alpha_for(self, level: float) -> float:
         low, high = min(self.levels), max(self.levels)
@@ -48,6 +52,20 @@ class Calibration(Settings):
             raise UserError(f"Level {level:g} is outside this model's range. Give one from {low:g} to {high:g}.")
         order = np.argsort(self.levels)
         return round(float(np.interp(level, np.take(self.levels, order), np.take(self.alphas, order))), 9)
+
+    def clamp(self, level: float) -> float:
+        return min(max(level, min(self.levels)), max(self.levels))
+
+
+class Faded(nn.Module):
+    """A network whose output is blended with its input, which has the weight `share`."""
+
+    def __init__(self, network: nn.Module, share: float) -> None:
+        super().__init__()
+        self.network, self.share = network, share
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x.clone()).to(x).lerp(x, self.share)
 
 
 class Dial(nn.Module):
@@ -63,6 +81,7 @@ class Dial(nn.Module):
             self.adapter = method.adapter(self.network).to(next(self.network.parameters()))
         self.task: Task | None = None
         self.calibration: Calibration | None = None
+        self.estimator: Estimator | None = None
 
     @cached_property
     def traits(self) -> Traits:
@@ -85,6 +104,42 @@ class Dial(nn.Module):
         """Whether the method changes only weights."""
         return isinstance(self.adapter, WeightAdapter)
 
+    @property
+    def off_alpha(self) -> float | None:
+        """The α that gives the input back: -1, or 2 if the second level is the lighter. None unless it restores."""
+        if not isinstance(self.task, Restoration) or self.task.scale > 1:
+            return None
+        first, second = (abs(level - self.task.off_level) for level in self.task.levels)
+        return -1.0 if first <= second else 2.0
+
+    @property
+    def alpha_range(self) -> tuple[float, float]:
+        """Beyond 0 or 1, α blends that end's output with the input."""
+        return min(self.off_alpha or 0.0, 0.0), max(self.off_alpha or 1.0, 1.0)
+
+    @property
+    def level_table(self) -> Calibration:
+        """Every level that this dial serves, from Off if it has that, in the order of α."""
+        if self.calibration is None:
+            raise UserError("This model has no levels yet. Train it with ftn.adapt, or give α itself.")
+        table = dict([*zip(self.calibration.levels, self.calibration.alphas, strict=True), *self.calibration.fade])
+        if isinstance(self.task, Restoration) and self.off_alpha:
+            table.setdefault(self.task.off_level, self.off_alpha)
+        first, last = self.calibration.levels[0], self.calibration.levels[-1]
+        levels = sorted(table, reverse=first > last)
+        return Calibration(levels=tuple(levels), alphas=tuple(table[level] for level in levels))
+
+    @property
+    def estimates(self) -> bool:
+        """Whether `estimate_level` works."""
+        return bool(self.estimator or (self.task and type(self.task).estimate_level is not Task.estimate_level))
+
+    def check_alpha(self, alpha: float) -> float:
+        low, high = self.alpha_range
+        if not low <= alpha <= high:
+            raise UserError(f"α must be from {low:g} to {high:g}, but it is {alpha:g}.")
+        return float(alpha)
+
     def train(self, mode: bool = True) -> Self:
         """The base stays in evaluation mode, so its normalisation statistics never move."""
         super().train(mode)
@@ -92,7 +147,7 @@ class Dial(nn.Module):
         return self
 
     def forward(self, x: Tensor, alpha: float | Tensor) -> Tensor:
-        """`x` is float (B, C, H, W) in [0, 1]. `alpha` is a number, or a (B, 1, H, W) map, in [0, 1]."""
+        """`x` is float (B, C, H, W) in [0, 1]. `alpha` is a number, or a (B, 1, H, W) map, in `alpha_range`."""
         if not (isinstance(x, Tensor) and x.is_floating_point()):
             raise UserError("A dial takes a float torch.Tensor of the shape (B, C, H, W), with values in [0, 1].")
         weight = next(self.network.parameters())
@@ -102,8 +157,9 @@ class Dial(nn.Module):
         ):
             expected = (len(x), 1, *x.shape[2:])
             raise UserError(f"An α-map for this input has shape {expected}, not {tuple(alpha.shape)}.")
-        for extreme in alpha.detach().aminmax():
-            check_alpha(extreme.item())
+        low, high = (self.check_alpha(extreme.item()) for extreme in alpha.detach().aminmax())
+        if low < 0 or high > 1:
+            return self(x.clone(), inner := alpha.clamp(0, 1)).to(x).lerp(x, (alpha - inner).abs().to(x))
         with _ADAPTER_LOCK:
             if not (torch.is_grad_enabled() and self.train_mode_modules):
                 return self.adapter(self.network, x, alpha)
@@ -119,31 +175,39 @@ class Dial(nn.Module):
             return self.adapter(self.network, x, alpha)
 
     def fold(self, alpha: float) -> nn.Module:
-        """A plain network of the base's own class that behaves as this dial does at `alpha`."""
+        """A plain network of the base's own class that behaves as this dial does at `alpha`.
+
+        Towards Off, it is inside a module that blends its output with the input.
+        """
         if not isinstance(self.adapter, WeightAdapter):
             raise UserError(f"{self.method.label} adds layers, so it does not fold. Call model(x, alpha=…) instead.")
+        inner = min(max(self.check_alpha(alpha), 0.0), 1.0)
         with _ADAPTER_LOCK:
-            return self.adapter.fold(self.network, check_alpha(alpha))
+            folded = self.adapter.fold(self.network, inner)
+        return folded if inner == alpha else Faded(folded, abs(alpha - inner))
 
     def at(self, alpha: float) -> Callable[[Tensor], Tensor]:
         """A callable for a fixed α, folded if the method allows. It is the fastest way to run many inputs."""
-        return self.fold(alpha) if self.folds else partial(self, alpha=check_alpha(alpha))
+        return self.fold(alpha) if self.folds else partial(self, alpha=self.check_alpha(alpha))
 
     def alpha_for(self, level: float) -> float:
         """The calibrated α for `level`, as found on the validation images."""
-        if self.calibration is None:
-            raise UserError("This model has no levels yet. Train it with ftn.adapt, or give α itself.")
-        return self.calibration.alpha_for(level)
+        return self.level_table.alpha_for(level)
 
-    def estimate_level(self, picture: Picture, file: bytes) -> float:
-        """The level of a degraded `picture` that was read from `file`, clamped to this dial's range."""
-        if self.task is None:
-            raise UserError("This model has no levels yet. Train it with ftn.adapt, or give α itself.")
-        low, high = sorted(self.task.levels)
-        return min(max(self.task.estimate_level(picture, file), low), high)
+    def check_estimates(self) -> None:
+        if not self.estimates:
+            raise UserError("This model cannot estimate an image's level. Give the level as a number.")
+
+    def estimate_level(self, picture: Picture, file: bytes = b"") -> float:
+        """The level of a degraded `picture` that was read from `file`. It may be beyond this dial's range."""
+        self.check_estimates()
+        assert self.task is not None
+        if self.estimator and not self.task.knows_level(file):
+            return self.estimator(picture, self.traits.colours)
+        return self.task.estimate_level(picture, file)
 
     def save(self, folder: str | os.PathLike[str] | UPath) -> None:
-        """Writes the base, the adapter, the task and the calibration for `ftn.load`."""
+        """Writes the base, the adapter, the task, the calibration and the estimator for `ftn.load`."""
         parts = {
             "network": architecture_of(self.network),
             "method": self.method,
@@ -151,8 +215,9 @@ class Dial(nn.Module):
             "calibration": self.calibration,
         }
         description = {name: part and part.model_dump(mode="json") for name, part in parts.items()}
+        estimator = {_ESTIMATOR + name: each for name, each in self.estimator.tensors.items()} if self.estimator else {}
         with _ADAPTER_LOCK:
-            write_model(storage.locate(folder), description, self.state_dict())
+            write_model(storage.locate(folder), description, self.state_dict() | estimator)
 
 
 def attach(network: nn.Module, method: Method) -> Dial:
@@ -175,12 +240,6 @@ def attach(network: nn.Module, method: Method) -> Dial:
     return dial
 
 
-def check_alpha(alpha: float) -> float:
-    if not 0 <= alpha <= 1:
-        raise UserError(f"α must be from 0 to 1, but it is {alpha:g}.")
-    return float(alpha)
-
-
 def load_folder(folder: str | os.PathLike[str] | UPath, network: nn.Module | None = None) -> Dial:
     """The model that `Dial.save` wrote. `network` gives the base's structure; its weights are not used."""
     description, tensors = read_model(storage.locate(folder))
@@ -190,6 +249,8 @@ def load_folder(folder: str | os.PathLike[str] | UPath, network: nn.Module | Non
         base = {key.removeprefix("network."): value for key, value in tensors.items() if key.startswith("network.")}
         network = NETWORKS.resolve(description["network"]).build_for(base)
     dial = Dial(network, METHODS.resolve(description["method"]))
+    own = {name.removeprefix(_ESTIMATOR): tensors.pop(name) for name in list(tensors) if name.startswith(_ESTIMATOR)}
+    dial.estimator = Estimator(own) if own else None
     try:
         dial.load_state_dict(tensors)
     except RuntimeError as error:

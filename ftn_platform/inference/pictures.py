@@ -29,10 +29,13 @@ class Processor:
         self._dial, self._tile = dial, tile
         self._device = next(dial.parameters()).device
         self._maps = [_alpha_map(alpha)] if isinstance(alpha, Picture) else []
+        self._is_off = not self._maps and alpha == dial.off_alpha
         self._network = dial if isinstance(alpha, Picture) else dial.at(alpha)
 
     @torch.inference_mode()
     def __call__(self, picture: Picture) -> Picture:
+        if self._is_off:
+            return picture
         visible, traits = fill_invisible(picture), self._dial.traits
         # Grey that is stored as RGB runs as one channel, so that it gains no tint. A style is meant to add colour.
         grey = visible.is_grey() and not isinstance(self._dial.task, Style)

@@ -15,7 +15,7 @@ from upath import UPath
 from ftn_platform import storage
 from ftn_platform.errors import DamagedError, UserError
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION = "model.json"
 _WEIGHTS = f"weights-{'[0-9a-f]' * 12}.safetensors"
 _KEYS = {"format", "network", "method", "task", "calibration", "weights", "sha256"}

@@ -69,6 +69,10 @@ def _compare(candidate: Dial, champion: Dial | None, images: ImageSet, crop: int
         return GateResult(["Its output is not finite at some α."])
     sweep, report = measured
     objections = _collapse_objections(candidate, sweep, report)
+    if report.score < report.input_score:
+        objections.append(
+            f"It scores {report.score:.3f}, which is below the {report.input_score:.3f} of doing nothing."
+        )
     # A champion that was promoted by force may have no finite output, and so no score to beat.
     if not (champion and (theirs := _finite_sweep(champion, images, crop))):
         return GateResult(objections, report)

@@ -20,6 +20,15 @@ def reported_split(results: Iterable[Result]) -> str:
     return "test" if all("test" in result for result in results) else "validation"
 
 
+def do_nothing(results: Iterable[Result], headline: str) -> tuple[str, list[str]] | None:
+    """The input's own validation score, and its `headline` at each level. Results of release 0.1.0 lack them."""
+    results = list(results)
+    if not (result := next((each for each in results if "input_score" in each["validation"]), None)):
+        return None
+    levels = result[reported_split(results)]["levels"]
+    return f"{result['validation']['input_score']:.2f}", [f"{row[f'input_{headline}']:.2f}" for row in levels]
+
+
 def tables(results: Sequence[Result], headline: str) -> str:
     """The paper's tables as Markdown."""
     return "\n".join(f"## {title}\n\n{_markdown(*table)}" for title, table in paper_tables(results, headline).items())
@@ -28,6 +37,7 @@ def tables(results: Sequence[Result], headline: str) -> str:
 def paper_tables(results: Sequence[Result], headline: str) -> dict[str, Table]:
     """The paper's tables, keyed by their titles."""
     split = reported_split(results)
+    nothing = do_nothing(results, headline)
     levels = [f"{row['level']:g}" for row in results[0][split]["levels"]]
     specialist_rows = {
         tuple(f"{row[headline]:.2f}" for row in specialists): result["variant"]
@@ -42,7 +52,7 @@ def paper_tables(results: Sequence[Result], headline: str) -> dict[str, Table]:
         ]
         for values, variant in specialist_rows.items():
             rows.append(["specialists" if len(specialist_rows) == 1 else f"specialists of {variant}", "", *values])
-        return ["variant", "schedule", *levels], rows
+        return ["variant", "schedule", *levels], rows + ([["do nothing", "", *nothing[1]]] if nothing else [])
 
     paths = (
         [
@@ -68,7 +78,7 @@ def paper_tables(results: Sequence[Result], headline: str) -> dict[str, Table]:
         f"{headline} per level on the {split} images, at the best α for those images": per_level(f"best_{headline}"),
         "The path": (
             ["variant", "validation score", "collapsed", "best α from linear", "filter MAE", "filter cosine"],
-            list(paths),
+            list(paths) + ([["do nothing", nothing[0], "", "", "", ""]] if nothing else []),
         ),
         "Cost, for a 256×256 input": (
             ["variant", "base M parameters", "M parameters", "base GMACs", "GMACs", "folds"],

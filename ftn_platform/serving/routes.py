@@ -39,8 +39,8 @@ _REPLIES: dict[int | str, dict[str, Any]] = {
 
 
 class Parameters(Settings):
-    alpha: float | None = Field(None, ge=0, le=1)
-    """From 0 (the base) to 1."""
+    alpha: float | None = Field(None, ge=-1, le=2)
+    """From 0 (the base) to 1, and on to Off for a model that has it."""
     level: float | Literal["auto"] | None = None
     """A level such as σ, at its calibrated α. `auto` estimates the image's own."""
     format: Literal["png", "jpeg", "jpg", "webp", "tiff", "bmp"] | None = None
@@ -121,7 +121,9 @@ async def _apply(request: Request, parameters: Parameters, limits: Limits, queue
         picture = decode_for_output(image.content, image.name, suffix, model.dial.traits.scale)
         strength = mask.decode() if mask else alpha
         if strength is None:
-            strength = model.dial.alpha_for(model.dial.estimate_level(picture, image.content))
+            strength = model.dial.alpha_for(
+                model.dial.level_table.clamp(model.dial.estimate_level(picture, image.content))
+            )
         content, headers = encode(model.apply(picture, strength), suffix), {"X-Alpha": "map" if mask else str(strength)}
         return Response(content, headers=headers, media_type=f"image/{BY_SUFFIX[suffix].name}")
 

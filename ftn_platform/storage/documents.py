@@ -74,7 +74,8 @@ def parse_document(path: UPath, version: int, text: bytes) -> dict[str, Any]:
 
 
 def check_format(path: UPath, found: object, version: int) -> None:
-    if str(found) != str(version):
+    """A release reads its own version of a format, and every earlier one."""
+    if str(found) not in map(str, range(1, version + 1)):
         raise UserError(f"{path} has format {found}, and this release reads {version}. Upgrade ftn-platform.")
 
 

@@ -12,4 +12,15 @@ from ftn_platform.tasks.task import Criterion, Task
 
 TASKS = Registry[Task]("task", Task, Denoise, Camera, DeJPEG, SuperResolution, Style, Paired)
 
-__all__ = ["TASKS", "Camera", "Criterion", "DeJPEG", "Denoise", "Paired", "Restoration", "Style", "SuperResolution", "Task"]
+__all__ = [
+    "TASKS",
+    "Camera",
+    "Criterion",
+    "DeJPEG",
+    "Denoise",
+    "Paired",
+    "Restoration",
+    "Style",
+    "SuperResolution",
+    "Task",
+]

@@ -11,7 +11,7 @@ from torch.nn.functional import affine_grid, grid_sample
 
 from ftn_platform.images import quantise
 from ftn_platform.tasks import bicubic, jpeg
-from ftn_platform.tasks.restoration import Restoration
+from ftn_platform.tasks.restoration import Noise
 
 Strength = Annotated[float, Field(ge=0, le=255)]
 Uniform = Callable[[float, float], Tensor]
@@ -20,21 +20,21 @@ Uniform = Callable[[float, float], Tensor]
 _JPEG_SHARE, _JPEG_QUALITIES = 0.8, (65, 98)
 
 
-class Camera(Restoration):
+class Camera(Noise):
     """Each image gets a camera of its own, from ranges that are wide enough for phones and for larger sensors."""
 
     name: str = "camera"
     levels: tuple[Strength, Strength] = (4, 16)
     """The noise's strength at α = 0 and at α = 1."""
 
-    @property
-    def off_level(self) -> float:
-        return 0
-
     def augment(self, clean: Tensor, generator: torch.Generator) -> Tensor:
         """Enlarges and darkens. Data sets are downscaled and well lit, unlike noisy photos at their full size."""
         uniform = _uniform(clean, generator)
-        window = uniform(-1.1, 0.3).clamp(max=0).exp().view(-1, 1, 1) if self.scale == 1 else clean.new_ones(len(clean), 1, 1)
+        window = (
+            uniform(-1.1, 0.3).clamp(max=0).exp().view(-1, 1, 1)
+            if self.scale == 1
+            else clean.new_ones(len(clean), 1, 1)
+        )
         grid = affine_grid(window * torch.eye(2, 3, device=clean.device), list(clean.shape), align_corners=False)
         enlarged = grid_sample(clean, grid, "bicubic", "border", align_corners=False)
         return (enlarged * uniform(-1, 0.5).clamp(max=0).exp()).clamp(0, 1)
@@ -71,12 +71,16 @@ def _noise(images: Tensor, uniform: Uniform, generator: torch.Generator) -> Tens
     chroma = spectrum(uniform(-0.7, 0.9).exp(), uniform(2, 6), uniform(0, 0.7)) * uniform(0.1, 0.8)
     gains = torch.cat([luma, chroma, chroma * uniform(0.7, 1.3)], dim=1)[:, : images.shape[1]]
     white = torch.randn(images.shape, generator=generator, device=generator.device).to(images)
-    return jpeg.to_rgb(torch.fft.irfft2(torch.fft.rfft2(white) * gains[..., : images.shape[3] // 2 + 1], images.shape[2:]))
+    return jpeg.to_rgb(
+        torch.fft.irfft2(torch.fft.rfft2(white) * gains[..., : images.shape[3] // 2 + 1], images.shape[2:])
+    )
 
 
 def _uniform(images: Tensor, generator: torch.Generator) -> Uniform:
     def uniform(low: float, high: float) -> Tensor:
-        return low + (high - low) * torch.rand(len(images), 1, 1, 1, generator=generator, device=generator.device).to(images)
+        return low + (high - low) * torch.rand(len(images), 1, 1, 1, generator=generator, device=generator.device).to(
+            images
+        )
 
     return uniform
 

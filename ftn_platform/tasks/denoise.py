@@ -11,7 +11,7 @@ from torch.nn.functional import avg_pool2d
 
 from ftn_platform.errors import UserError
 from ftn_platform.images import Picture, fill_invisible, invisible, quantise, to_tensor
-from ftn_platform.tasks.restoration import Restoration
+from ftn_platform.tasks.restoration import Noise
 
 Sigma = Annotated[float, Field(ge=0, le=255)]
 
@@ -19,7 +19,7 @@ _MIN_SIDE, _MAX_SIDE = 16, 768
 _ITERATIONS = 6
 
 
-class Denoise(Restoration):
+class Denoise(Noise):
     name: str = "denoise"
     levels: tuple[Sigma, Sigma] = (20, 80)
     """σ at α = 0 and at α = 1."""
@@ -32,7 +32,11 @@ class Denoise(Restoration):
         noisy = clean.add(noise.to(clean.device), alpha=level / 255)
         return quantise(noisy) if self.clip else noisy
 
+    def knows_level(self, file: bytes) -> bool:
+        return False
+
     def estimate_level(self, picture: Picture, file: bytes) -> float:
+        """For a stored model that has no learned estimator."""
         return estimate_noise(picture)
 
 

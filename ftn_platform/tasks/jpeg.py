@@ -25,7 +25,7 @@ def encode(pixels: np.ndarray, quality: int) -> bytes:
 
 def tables_of(file: bytes) -> np.ndarray:
     """A file's quantisation tables, luma first."""
-    return np.array(list(JpegImageFile(io.BytesIO(file)).quantization.values()))
+    return np.array([table for _, table in sorted(JpegImageFile(io.BytesIO(file)).quantization.items())])
 
 
 def to_ycbcr(images: Tensor) -> Tensor:

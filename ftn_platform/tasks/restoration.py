@@ -37,6 +37,23 @@ class Restoration(Task):
     def enlargement(self) -> int:
         return self.scale
 
+    @property
+    def off_level(self) -> float:
+        """The level that means no degradation: 0 if the levels rise from there, else one dial's length before them."""
+        first, second = self.levels
+        return 0 if 0 <= first < second else 2 * first - second
+
+    @property
+    def level_range(self) -> tuple[float, float]:
+        """The levels that inputs can be made for, the lightest first. An estimator learns them all."""
+        return self.levels
+
+    def nearest_level(self, level: float) -> float:
+        """The nearest to `level` that inputs can be made for, or `off_level`."""
+        inside = min(max(level, min(self.level_range)), max(self.level_range))
+        options = [pair.level for pair in self.folders] if len(self.folders) > 1 else [inside]
+        return min(self.off_level, *options, key=lambda option: abs(option - level))
+
     def inputs(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"scale"} if self.scale == 1 else None)
 
@@ -49,3 +66,15 @@ class Restoration(Task):
 
     def score(self, metrics: Mapping[str, float], level: float) -> float:
         return metrics["psnr"]
+
+
+class Noise(Restoration):
+    """A task whose level is the strength of a noise."""
+
+    @property
+    def off_level(self) -> float:
+        return 0
+
+    @property
+    def level_range(self) -> tuple[float, float]:
+        return 0, 1.5 * max(self.levels)

@@ -75,9 +75,21 @@ class Task(Named):
 
     def evaluation_levels(self, count: int) -> list[float]:
         """The levels that calibrate and score a dial: `count` evenly spaced ones, or those that have folders."""
-        if self.folders:
+        if len(self.folders) > 1:
             return sorted((pair.level for pair in self.folders), key=self.nominal_alpha)
         return [self.level_at(index / (count - 1)) for index in range(count)]
+
+    def pair_level(self, level: float) -> float:
+        """The level of the folders that an input at `level` is made from."""
+        return level
+
+    def from_pair(self, clean: Tensor, degraded: Tensor, level: float) -> Tensor:
+        """The input at `level`, from a pair of images at `pair_level(level)`."""
+        return degraded
+
+    def knows_level(self, file: bytes) -> bool:
+        """Whether `estimate_level` is to be trusted over a learned estimator."""
+        return type(self).estimate_level is not Task.estimate_level
 
     def estimate_level(self, picture: Picture, file: bytes) -> float:
         """The level of a degraded `picture`, which was read from `file`."""

@@ -33,18 +33,21 @@ def batches(
         if isinstance(images, PairedSet):
             # The first level has nothing to teach an adapter: α = 0 is the base.
             levels = task.evaluation_levels(2)[1:] if adapting else task.levels[:1]
-            pools = {level: pool(images.at(level), len(levels)) for level in levels}
+            pools = {level: pool(images.at(level), len(levels)) for level in map(task.pair_level, levels)}
         else:
             whole = pool(images)
 
         def draw(step: int) -> tuple[Tensor, Tensor, float, float]:
             alpha = alpha_at(pipeline.adaptation.schedule, pipeline.seed, step) if adapting else 0.0
+            level = task.level_at(alpha)
             if isinstance(images, PairedSet):
-                level = min(pools, key=lambda level: abs(task.nominal_alpha(level) - alpha))
-                clean, repeated = pools[level].batch(step).chunk(2, dim=1)
-                alpha, degraded = task.nominal_alpha(level), repeated[..., :: images.scale, :: images.scale]
+                if len(task.folders) > 1:
+                    level = min(pools, key=lambda level: abs(task.nominal_alpha(level) - alpha))
+                    alpha = task.nominal_alpha(level)
+                clean, repeated = pools[task.pair_level(level)].batch(step).chunk(2, dim=1)
+                degraded = task.from_pair(clean, repeated[..., :: images.scale, :: images.scale], level)
             else:
-                level, clean = task.level_at(alpha), task.augment(whole.batch(step), generator.manual_seed(seed + step))
+                clean = task.augment(whole.batch(step), generator.manual_seed(seed + step))
                 degraded = task.degrade(clean, level, generator)
             # Each worker builds the whole batch and takes its share, so their number changes no result.
             return degraded.chunk(workers.count)[workers.rank], clean.chunk(workers.count)[workers.rank], alpha, level

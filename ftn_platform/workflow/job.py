@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -17,7 +16,18 @@ from ftn_platform import storage
 from ftn_platform.config import Pipeline
 from ftn_platform.data import Splits
 from ftn_platform.errors import JobError, UserError
-from ftn_platform.evaluation import AlphaSweep, Evaluator, Point, Report, analyses, evaluators
+from ftn_platform.evaluation import (
+    DO_NOTHING,
+    MAX_BATCHES,
+    AlphaSweep,
+    Evaluator,
+    Point,
+    Report,
+    analyses,
+    calibrate,
+    evaluators,
+    whole_path_score,
+)
 from ftn_platform.inference import Dial, attach, write_weights
 from ftn_platform.methods import METHODS
 from ftn_platform.networks import NETWORKS, traits
@@ -149,7 +159,7 @@ def adapt_and_calibrate(
     fit: Callable[..., None] = train,
     on_score: Callable[[int, float], None] = lambda step, score: None,
 ) -> Report:
-    """Phase 2. Gives `dial` its task and calibration, and returns its α-sweep on the validation images.
+    """Phase 2. Gives `dial` its task, calibration and estimator, and returns its α-sweep on the validation images.
 
     `fit` is `train` with any further options. `on_score` gets each validation's step and score, on every worker.
     """
@@ -161,15 +171,17 @@ def adapt_and_calibrate(
         # Calibrating takes several times as long, so it is done only where the score decides something.
         decides = pipeline.training.early_stopping
         alpha_for = sweep.calibrate(options.levels).alpha_for if decides else task.nominal_alpha
-        table = sweep.measure(Point(level, alpha_for(level)) for level in task.evaluation_levels(options.levels))
-        scores = {f"progress/score_{point.level:g}": metrics["score"] for point, metrics in table.items()}
-        on_score(step, score := fmean(scores.values()))
-        return scores | {"progress/score": score}
+        points = [Point(level, alpha_for(level)) for level in task.evaluation_levels(options.levels)]
+        table = sweep.measure([*points, *(Point(level, DO_NOTHING) for level, _ in points)])
+        on_score(
+            step, score := whole_path_score((table[each], table[Point(each.level, DO_NOTHING)]) for each in points)
+        )
+        return {f"progress/score_{each.level:g}": table[each]["score"] for each in points} | {"progress/score": score}
 
     fit(dial, task, splits.train, pipeline, workers, validate)
-    sweep = AlphaSweep(dial, evaluator, options.alphas)
-    dial.task, dial.calibration = task, sweep.calibrate(options.levels)
-    return sweep.report(dial.calibration)
+    return calibrate(
+        dial, evaluator, options.levels, options.alphas, splits.train, pipeline.adaptation.steps or MAX_BATCHES
+    )
 
 
 def _train_base(job: Job, workers: Workers, fit: Callable[..., None]) -> Outputs:

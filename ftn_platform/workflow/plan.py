@@ -16,7 +16,7 @@ from ftn_platform.inference import attach
 from ftn_platform.methods import METHODS
 from ftn_platform.networks import NETWORKS, Pretrained
 from ftn_platform.recipe import resolve
-from ftn_platform.tasks import TASKS, Task
+from ftn_platform.tasks import TASKS, Restoration, Task
 from ftn_platform.version import plugin_versions
 
 log = logging.getLogger(__name__)
@@ -181,6 +181,8 @@ def _pool_in_key(data: Data, splits: Splits, channels: int) -> int | None:
 def _key(training_key: str, pipeline: Pipeline, splits: Splits, *cohort: str) -> str:
     fingerprints = {name: images.fingerprint for name, images in splits.named().items()}
     scoring = [TASKS.resolve(pipeline.task).protocol() | {"levels": None}, pipeline.evaluation.model_dump()]
+    if 0 in (task := TASKS.resolve(pipeline.task)).levels and isinstance(task, Restoration):
+        scoring.append({"score": "leaves out a level with no degradation"})
     return storage.fingerprint([training_key, fingerprints, scoring, *cohort])
 
 

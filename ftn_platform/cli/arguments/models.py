@@ -17,8 +17,8 @@ def declare(command: Command) -> None:
     apply.add_argument("inputs", nargs="+", type=path, metavar="INPUT", help="image files or folders")
     apply.add_argument("-o", "--out", type=path, required=True, help="a folder, or an image file for one input file")
     strength = apply.add_mutually_exclusive_group(required=True)
-    strength.add_argument("--alpha", type=_alpha, help="from 0 (the base) to 1")
-    strength.add_argument("--level", type=_level, help="a level such as σ, or auto to estimate each image's")
+    strength.add_argument("--alpha", type=_alpha, help="from 0 (the base) to 1; -1 is usually off")
+    strength.add_argument("--level", type=_level, help="a level such as σ, auto to estimate each image's, or off")
     strength.add_argument("--alpha-map", type=path, metavar="IMAGE", help="α per pixel: black is 0 and white is 1")
     existing = apply.add_mutually_exclusive_group()
     existing.add_argument("--force", action="store_true", help="replace outputs that exist")
@@ -35,12 +35,14 @@ def declare(command: Command) -> None:
 
 
 def _level(text: str) -> float | str:
-    return "auto" if text.lower() == "auto" else number(text)
+    return text.lower() if text.lower() in ("auto", "off") else number(text)
 
 
 def _alpha(text: str) -> float:
-    if not 0 <= (alpha := number(text)) <= 1:
-        raise argparse.ArgumentTypeError(f"α must be from 0 to 1, but it is {text}; for a level, use --level")
+    if not -1 <= (alpha := number(text)) <= 2:
+        raise argparse.ArgumentTypeError(
+            f"α is from 0 to 1, or up to 1 beyond that towards off, but it is {text}; for a level, use --level"
+        )
     return alpha
 
 

@@ -1,0 +1,90 @@
+"""The level estimator: a small perceptron on a patch's band energies, which gives a level and its uncertainty."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, gelu, pixel_unshuffle
+
+from ftn_platform.errors import UserError
+from ftn_platform.images import Picture, invisible, to_tensor
+from ftn_platform.tasks.jpeg import to_ycbcr
+
+PATCH, MIN_PATCH = 48, 16
+
+_PATCHES_PER_SIDE = 16
+_OCTAVES = 3
+_QUANTILES = (0.1, 0.5, 0.9)
+_HAAR = torch.tensor([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]]) / 2
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """It works on the CPU, and on a picture of any size in the same time."""
+
+    tensors: dict[str, Tensor]
+    """The features' `mean` and `deviation`, each layer's `weight.N` and `bias.N`, and the `range` of levels."""
+
+    def predict(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Each patch's position in the range, and the logarithm of its expected error."""
+        x = (features - self.tensors["mean"]) / self.tensors["deviation"]
+        for index in range(3):
+            x = (gelu(x) if index else x) @ self.tensors[f"weight.{index}"] + self.tensors[f"bias.{index}"]
+        return x[:, 0], x[:, 1].clamp(min=-4.5)
+
+    @torch.no_grad()
+    def __call__(self, picture: Picture, channels: int) -> float:
+        """The median over patches, weighted by their certainty, since texture hides a degradation."""
+        patches = _patches(picture)
+        patches = patches.expand(-1, 3, -1, -1) if channels == 3 else patches.transpose(0, 1).flatten(0, 1)[:, None]
+        positions, log_errors = self.predict(features(patches))
+        median = np.quantile(positions, 0.5, weights=np.exp(-log_errors.numpy()), method="inverted_cdf")
+        start, stop = self.tensors["range"].tolist()
+        return float(f"{level_at(max(float(median), 0), start, stop):.3g}")
+
+
+def level_at(position: float, start: float, stop: float) -> float:
+    """Positions lie closest together at `start`, where a small error in the level matters most."""
+    return start + (stop - start) * position**2
+
+
+def features(patches: Tensor) -> Tensor:
+    """Per patch: quantiles of the local energy in each Haar band, its tones, and how blocky it is."""
+    patches = patches.expand(-1, 3, -1, -1)
+    planes = to_ycbcr(patches)
+    luma, parts = planes[:, 0], []
+    for _ in range(_OCTAVES):
+        bands = (pixel_unshuffle(planes[:, :, None], 2).movedim(2, 4) @ _HAAR).movedim(4, 2)
+        planes, energy = bands[:, :, 0] / 2, bands[:, :, 1:].square()
+        energy = torch.cat([energy[:, 0], energy[:, 1:].mean(dim=1)], dim=1)
+        window = min(4, energy.shape[2])
+        local = avg_pool2d(energy, window, max(window // 2, 1))
+        # An edge fills only one of the two directions.
+        local = torch.cat([local[:, 0::3].minimum(local[:, 1::3]), local[:, 2::3]], dim=1).flatten(2).sort().values
+        parts.append(local[..., [round(share * (local.shape[2] - 1)) for share in _QUANTILES]].add(1e-6).log())
+    for dim in (1, 2):
+        steps = luma.diff(dim=dim).abs().mean(dim=3 - dim) + 1e-4
+        phases = torch.stack([steps[:, phase::8].mean(dim=1) for phase in range(8)], dim=1)
+        parts.append((phases.amax(dim=1) / phases.median(dim=1).values).log())
+    parts += [patches.mean(dim=(2, 3)).sort().values, luma.std(dim=(1, 2)).add(1e-3).log()]
+    parts += [part.float().mean(dim=(1, 2, 3)) for part in (patches <= 0.01, patches >= 0.99)]
+    return torch.cat([part.reshape(len(patches), -1) for part in parts], dim=1)
+
+
+def _patches(picture: Picture) -> Tensor:
+    """A grid of patches. Blank and invisible ones say nothing about the rest, and are left out if there are others."""
+    height, width, _ = picture.pixels.shape
+    if (side := min(PATCH, height // 8 * 8, width // 8 * 8)) < MIN_PATCH:
+        raise UserError(f"Estimating the level takes {MIN_PATCH}×{MIN_PATCH} pixels. Give it as a number.")
+    tops, lefts = (
+        np.linspace(0, length - side, min(2 * length // side - 1, _PATCHES_PER_SIDE), dtype=int)
+        for length in (height, width)
+    )
+    windows = [np.s_[top : top + side, left : left + side] for top in tops for left in lefts]
+    if (mask := invisible(picture)) is not None:
+        fewest = min(mask[window].sum() for window in windows)
+        windows = [window for window in windows if mask[window].sum() == fewest]
+    patches = torch.cat([to_tensor(picture.pixels[window]) for window in windows])
+    varied = patches.diff(dim=2).any(dim=1).float().mean(dim=(1, 2)) > 0.25
+    return patches[varied] if varied.any() else patches
