@@ -35,7 +35,10 @@ def _scores(result: dict[str, Any]) -> Table:
         for role, address in (("candidate", result["model"]), ("champion", result["previous"]))
         if (report := result[role])
     ]
-    levels = [f"level {level['level']:g}" for level in result["candidate"]["levels"]]
+    candidate = result["candidate"]
+    inputs = (f"{level['input_score']:.2f}" for level in candidate["levels"])
+    rows.append(["do nothing", f"{candidate['input_score']:.3f}", *inputs])
+    levels = [f"level {level['level']:g}" for level in candidate["levels"]]
     return table(["", "whole path", *levels], rows, text=("",))
 
 

@@ -7,10 +7,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate
 
-from ftn_platform.data import ImageSet
+from ftn_platform.data import Entry, ImageSet
 from ftn_platform.evaluation.alpha_sweep import AlphaSweep, Report
 from ftn_platform.evaluation.evaluator import Evaluator
+from ftn_platform.images import quantise
 from ftn_platform.inference import Dial
 from ftn_platform.inference.estimator import MIN_PATCH, PATCH, Estimator, features, level_at
 from ftn_platform.tasks import DeJPEG, Restoration, jpeg
@@ -47,7 +49,7 @@ def _fade(dial: Dial, evaluator: Evaluator) -> tuple[tuple[float, float], ...]:
         return ()
     network, levels = dial.at(end), [task.off_level + share * distance for share in _FADE_SHARES]
 
-    def best_weights(image: tuple) -> list[float]:
+    def best_weights(image: tuple[Entry, bytes]) -> list[float]:
         clean, weights = evaluator.clean(*image), []
         for level in levels:
             degraded = evaluator.degraded(clean, image[0], level)
@@ -74,7 +76,7 @@ def _fit_estimator(evaluator: Evaluator, batches: int) -> Estimator | None:
         learned[f"bias.{index}"] = torch.zeros(sizes[index + 1])
     fixed = {"mean": inputs.mean(dim=0), "deviation": inputs.std(dim=0) + 0.01, "range": torch.tensor(_range(task))}
     optimiser = torch.optim.AdamW([each.requires_grad_() for each in learned.values()], weight_decay=0.1, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=(steps := 100 + 3 * batches))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=(steps := 100 + 6 * batches))
     for chosen in torch.randint(len(inputs), (steps, 256), generator=generator):
         positions, log_errors = Estimator(fixed | learned).predict(inputs[chosen])
         optimiser.zero_grad()
@@ -95,8 +97,10 @@ def _examples(
     """Features of degraded patches, with their levels' positions. Like users' files, some are JPEG and some grey."""
     images = [(entry, evaluator.clean(entry, content)) for entry, content in evaluator.images]
     side = min(PATCH, max(min(clean.shape[2:]) for _, clean in images) // task.scale // 8 * 8)
+    if not task.folders:  # Downscaled photos have the dense texture that is most easily taken for noise.
+        images += [(entry, avg_pool2d(clean, n, ceil_mode=True)) for entry, clean in images for n in (2, 3)]
     images = [(entry, clean) for entry, clean in images if min(clean.shape[2:]) >= side * task.scale]
-    pairs = {
+    pairs: dict[float, list[tuple[Tensor, ...]]] = {
         pair.level: [
             (x, evaluator.degraded(x, each, pair.level)) for each, x in images if evaluator.has(each, pair.level)
         ]
@@ -110,13 +114,13 @@ def _examples(
         return [x[..., n * top : n * (top + side), n * left : n * (left + side)] for x, n in scaled]
 
     for index in range(batches * (side >= MIN_PATCH)):
-        position = max(1.1 * (index + 0.5) / batches - 0.1, 0)
+        position = max(1.25 * (index + 0.5) / batches - 0.25, 0)
         level = task.nearest_level(level_at(position, start, stop))
         sources = pairs.get(task.pair_level(level)) or [(clean,) for _, clean in images]
         chosen = (crop(*sources[each]) for each in random.integers(len(sources), size=_BATCH))
         clean, *degraded = map(torch.cat, zip(*chosen, strict=True))
         if level == task.off_level and not (task.off_level in task.levels and degraded):
-            patches = task.shrunk(clean)
+            patches = task.shrunk(quantise(_varied(clean, generator)) if not pairs else clean)
         elif degraded:
             patches = task.from_pair(clean, degraded[0], level)
         elif pairs:
@@ -124,13 +128,18 @@ def _examples(
         else:
             patches = task.degrade(task.augment(_varied(clean, generator), generator), level, generator)
         if not isinstance(task, DeJPEG):
-            patches = jpeg.sometimes(patches, 0.5, (45, 98), generator)
+            # Strong compression would erase a weak degradation, and leave texture as the only sign of it.
+            lowest = 35 if level == start else max(35, round(100 - 130 * position))
+            patches = jpeg.sometimes(patches, 0.5, (lowest, 100), generator)
         patches[0] = jpeg.to_ycbcr(patches[:1])[0, :1]
         yield features(patches), torch.full((_BATCH,), abs((level - start) / (stop - start)) ** 0.5)
 
 
 def _varied(clean: Tensor, generator: torch.Generator) -> Tensor:
-    """With random contrast and brightness, so that a few photos stand for many."""
-    contrast, brightness = torch.rand(2, len(clean), 1, 1, 1, generator=generator)
-    mean = clean.mean(dim=(1, 2, 3), keepdim=True)
-    return ((clean - mean) * (0.3 + 1.2 * contrast) + mean + 0.5 * (brightness - 0.5)).clamp(0, 1)
+    """With random contrast and brightness, and some with a texture like grass, so that a few photos stand for many."""
+    contrast, brightness, roughness, slope = torch.rand(4, len(clean), 1, 1, 1, generator=generator)
+    mean, size = clean.mean(dim=(1, 2, 3), keepdim=True), clean.shape[2:]
+    varied = (clean - mean) * (0.3 + 1.2 * contrast) + mean + 0.5 * (brightness - 0.5)
+    octaves = (torch.randn(len(clean), 1, *(side >> n for side in size), generator=generator) for n in range(4))
+    texture = sum(interpolate(x, size, mode="bilinear") * (0.6 + slope) ** n for n, x in enumerate(octaves))
+    return (varied * (1 + texture * (roughness - 0.65).clamp(min=0) * 0.7)).clamp(0, 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, gelu, pixel_unshuffle
+from torch.nn.functional import avg_pool2d, conv2d, gelu
 
 from ftn_platform.errors import UserError
 from ftn_platform.images import Picture, invisible, to_tensor
@@ -16,7 +16,7 @@ PATCH, MIN_PATCH = 48, 16
 _PATCHES_PER_SIDE = 16
 _OCTAVES = 3
 _QUANTILES = (0.1, 0.5, 0.9)
-_HAAR = torch.tensor([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]]) / 2
+_HAAR = torch.tensor([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]] * 3).view(12, 1, 2, 2) / 2
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Estimator:
         patches = _patches(picture)
         patches = patches.expand(-1, 3, -1, -1) if channels == 3 else patches.transpose(0, 1).flatten(0, 1)[:, None]
         positions, log_errors = self.predict(features(patches))
-        median = np.quantile(positions, 0.5, weights=np.exp(-log_errors.numpy()), method="inverted_cdf")
+        median = np.quantile(positions, 0.5, weights=np.exp(-2 * log_errors.numpy()), method="inverted_cdf")
         start, stop = self.tensors["range"].tolist()
         return float(f"{level_at(max(float(median), 0), start, stop):.3g}")
 
@@ -55,7 +55,7 @@ def features(patches: Tensor) -> Tensor:
     planes = to_ycbcr(patches)
     luma, parts = planes[:, 0], []
     for _ in range(_OCTAVES):
-        bands = (pixel_unshuffle(planes[:, :, None], 2).movedim(2, 4) @ _HAAR).movedim(4, 2)
+        bands = conv2d(planes, _HAAR, stride=2, groups=3).unflatten(1, (3, 4))
         planes, energy = bands[:, :, 0] / 2, bands[:, :, 1:].square()
         energy = torch.cat([energy[:, 0], energy[:, 1:].mean(dim=1)], dim=1)
         window = min(4, energy.shape[2])

@@ -64,8 +64,9 @@ def _noise(images: Tensor, uniform: Uniform, generator: torch.Generator) -> Tens
     sharpening = 1 + uniform(-0.5, 1.5).clamp(min=0) * (1 - _gaussian(resized, uniform(0.7, 2)))
 
     def spectrum(fine: Tensor, coarse: Tensor, coarse_share: Tensor) -> Tensor:
-        parts = [(_gaussian(resized, sigma) * sharpening).square() for sigma in (fine, coarse)]
-        return torch.lerp(*(part / part.mean(dim=(2, 3), keepdim=True) for part in parts), coarse_share).sqrt()
+        powers = [(_gaussian(resized, sigma) * sharpening).square() for sigma in (fine, coarse)]
+        first, second = (power / power.mean(dim=(2, 3), keepdim=True) for power in powers)
+        return first.lerp(second, coarse_share).sqrt()
 
     luma = spectrum(uniform(0.2, 1), uniform(1, 3), uniform(0, 0.25))
     chroma = spectrum(uniform(-0.7, 0.9).exp(), uniform(2, 6), uniform(0, 0.7)) * uniform(0.1, 0.8)

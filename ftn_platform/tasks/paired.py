@@ -40,10 +40,9 @@ class Paired(Restoration):
     @model_validator(mode="after")
     def _ends_have_pairs(self) -> "Paired":
         if len(self.pairs) == 1:
-            if not 0 <= self.levels[0] < self.levels[1] == self.pairs[0].level:
-                raise ValueError(
-                    f"with one pair of folders, task.levels rise to its level, as in [{self.pairs[0].level / 2:g},{self.pairs[0].level:g}]."
-                )
+            level = self.pairs[0].level
+            if not 0 <= self.levels[0] < self.levels[1] == level:
+                raise ValueError(f"with one pair, task.levels rise to its level, as in [{level / 2:g},{level:g}].")
         elif missing := set(self.levels) - {pair.level for pair in self.pairs}:
             raise ValueError(f"level {min(missing):g} has no folders in task.pairs.")
         return self
