@@ -48,8 +48,17 @@ def test_shards_score_as_their_folder_does(cli, photos):
 
 
 def test_a_level_beyond_the_range_is_scored_at_the_nearest_end(cli, photos):
-    rows = cli("evaluate", "dial", photos / "test", "--levels", "15,90", "--json").json["levels"]
-    assert [(row["level"], row["alpha"]) for row in rows] == [(15, 0), (90, 1)]
+    rows = cli("evaluate", "dial", photos / "test", "--levels", "0,15,90", "--json").json["levels"]
+    assert [(row["level"], row["alpha"]) for row in rows] == [(0, -1), (15, -0.25), (90, 1)]
+
+
+def test_doing_nothing_is_shown_and_a_level_with_no_degradation_stays_out_of_the_score(cli, photos):
+    command = ("evaluate", "dial", photos / "test", "--levels", "0,20")
+    report = cli(*command, "--json").json
+    clean, noisy = report["levels"]
+    assert (clean["input_psnr"], noisy["input_psnr"]) == (100, pytest.approx(22.4, abs=0.4))
+    assert (report["score"], report["input_score"]) == (noisy["psnr"], noisy["input_psnr"])
+    assert "do nothing" in cli(*command).out
 
 
 def test_an_upscalers_checkpoint_takes_the_noise_levels_that_training_takes(cli, checkpoint, photos):

@@ -8,13 +8,14 @@ from torch import nn
 import ftn_platform as ftn
 from ftn_platform import storage
 from ftn_platform.inference import Calibration
+from ftn_platform.tasks import DeJPEG, Denoise
 
 X = torch.rand(2, 3, 8, 8)
 
 
-@pytest.mark.parametrize("alpha", [-0.1, 1.5, float("nan"), torch.full((2, 1, 8, 8), 255.0)])
-def test_alpha_outside_zero_to_one_is_refused(dial, alpha):
-    with pytest.raises(ftn.UserError, match="α must be from 0 to 1"):
+@pytest.mark.parametrize("alpha", [-1.1, 1.5, float("nan"), torch.full((2, 1, 8, 8), 255.0)])
+def test_alpha_outside_the_dials_range_is_refused(dial, alpha):
+    with pytest.raises(ftn.UserError, match="α must be from -1 to 1"):
         dial(X, alpha=alpha)
 
 
@@ -27,8 +28,38 @@ def test_a_map_of_another_shape_is_refused(dial, shape):
 def test_levels_interpolate_in_either_direction_and_only_inside_their_range(dial):
     assert [dial.alpha_for(level) for level in (20, 35, 65, 80)] == [0, 0.3, 0.8, 1]
     assert Calibration(levels=(40, 20, 10), alphas=(0, 0.5, 1)).alpha_for(15) == 0.75
-    with pytest.raises(ftn.UserError, match="from 20 to 80"):
+    with pytest.raises(ftn.UserError, match="from 0 to 80"):
         dial.alpha_for(81)
+
+
+@pytest.mark.parametrize(
+    ("task", "off_level", "off_alpha"),
+    [(Denoise(), 0, -1), (Denoise(levels=(50, 25)), 0, 2), (DeJPEG(), 100, -1), (DeJPEG(levels=(10, 40)), 100, 2)],
+)
+def test_off_lies_beyond_the_lighter_end_and_gives_the_input_back(dial, task, off_level, off_alpha):
+    dial.task, dial.calibration = task, Calibration(levels=task.levels, alphas=(0, 1))
+    assert dial.alpha_for(off_level) == off_alpha
+    assert list(dial.level_table.alphas) == sorted([0, 1, off_alpha])
+    assert torch.equal(dial(X, alpha=off_alpha), X)
+    end = max(off_alpha - 1, 0)
+    halfway = (dial(X, alpha=end) + X) / 2
+    for output in (dial(X, alpha=(end + off_alpha) / 2), dial.fold((end + off_alpha) / 2)(X)):
+        torch.testing.assert_close(output, halfway)
+
+
+def test_a_map_can_switch_a_region_off(dial):
+    alpha = torch.ones(1, 1, 8, 8)
+    alpha[..., :4] = -1
+    output = dial(X, alpha=alpha)
+    assert torch.equal(output[..., :4], X[..., :4])
+    assert not torch.equal(output[..., 4:], X[..., 4:])
+
+
+@pytest.mark.parametrize("task", [None, Denoise(scale=2)])
+def test_only_a_dial_that_restores_at_the_inputs_size_has_an_off(dial, task):
+    dial.task = task
+    with pytest.raises(ftn.UserError, match="α must be from 0 to 1"):
+        dial(X, alpha=-0.5)
 
 
 def test_weights_that_are_not_finite_do_not_fold(dial):

@@ -110,7 +110,7 @@ def test_a_mistake_gets_a_4xx_with_its_cause_and_the_version(serve, photo):
         ("alpah=1", {"content": photo}, 400, "Did you mean 'alpha'?"),
         ("alpha=1.1", {"content": photo}, 400, "less than or equal to 1"),
         ("alpha=nan", {"content": photo}, 400, "finite"),
-        ("level=5", {"content": photo}, 400, "from 20 to 80"),
+        ("level=85", {"content": photo}, 400, "from 0 to 80"),
         ("alpha=1&format=gif", {"content": photo}, 400, "'png'"),
         ("alpha=1", {}, 400, "no image"),
         ("alpha=1", {"content": photo[:-500]}, 400, "damaged"),

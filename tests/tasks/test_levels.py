@@ -12,7 +12,7 @@ from PIL import Image
 
 import ftn_platform as ftn
 from ftn_platform.images import Picture
-from ftn_platform.tasks import DeJPEG, Denoise
+from ftn_platform.tasks import Camera, DeJPEG, Denoise
 
 PHOTO = np.asarray(Image.open(files("skimage") / "data" / "astronaut.png"))[100:356, 150:406]
 
@@ -55,12 +55,27 @@ def test_a_png_records_no_quality():
         DeJPEG().estimate_level(Picture(PHOTO), b"\x89PNG")
 
 
-def test_apply_gives_each_image_its_own_level_within_the_dials_range(cli, dial):
+def test_apply_gives_each_image_its_own_level_and_says_when_that_is_out_of_range(cli, dial):
     dial.save("dial")
     Path("in").mkdir()
-    for sigma in (5, 60):
+    for sigma in (5, 60, 99):
         Image.fromarray(noisy(sigma)).save(f"in/{sigma}.png")
-    low, high = cli("apply", "dial", "in", "-o", "out", "--level", "auto", "--json").json["levels"].values()
-    assert (low, high) == (20, pytest.approx(60, abs=3))
+    answer = cli("apply", "dial", "in", "-o", "out", "--level", "auto", "--json")
+    low, high, beyond = answer.json["levels"].values()
+    assert (low, high, beyond) == (pytest.approx(5, abs=2), pytest.approx(60, abs=3), 80)
+    assert list(answer.json["estimates"].values()) == [low, high, pytest.approx(99, abs=7)]
+    assert answer.err.count("beyond this model's range") == 1
     cli("apply", "dial", "in/60.png", "-o", "given.png", "--level", high)
     assert Path("given.png").read_bytes() == Path("out/60.png").read_bytes()
+    cli("apply", "dial", "in/60.png", "-o", "off.png", "--level", "off")
+    assert np.array_equal(Image.open("off.png"), noisy(60))
+
+
+def test_a_model_that_cannot_estimate_is_refused_once_before_any_image(cli, dial):
+    dial.task = Camera()
+    dial.save("dial")
+    Path("in").mkdir()
+    for name in "ab":
+        Image.fromarray(PHOTO).save(f"in/{name}.png")
+    answer = cli("apply", "dial", "in", "-o", "out", "--level", "auto")
+    assert (answer.status, answer.err.count("cannot estimate"), Path("out").exists()) == (2, 1, False)

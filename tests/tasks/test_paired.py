@@ -51,9 +51,25 @@ def test_a_dial_learns_each_level_and_is_scored_on_pairs(cli, tiny):
     options = ("adaptation.steps=80", "adaptation.learning_rate=1e-2", "--untracked", "--json")
     (model,) = cli("train", "quickstart", *tiny, *TASK, *options).json["models"]
     assert ftn.load(model["uri"]).calibration.levels == (1, 2, 4)
+    auto = cli("apply", model["uri"], "pairs/dark 4", "pairs/dark 2", "-o", "out", "--level", "auto", "--json").json
+    assert [round(level) for level in auto["levels"].values()] == [4] * 5 + [2] * 5
     last = cli("evaluate", model["uri"], "pairs", "evaluation.alphas=2", "--json").json["levels"][-1]
     assert last["psnr"] > last["curve"][0]["psnr"] + 6
     assert "level 3 has no folders" in cli("evaluate", model["uri"], "pairs", "--levels", "3").err
+
+
+def test_with_pairs_at_one_level_the_dial_runs_from_off_to_that(cli, tiny, pipeline):
+    write_pairs()
+    task = (*TASK, "task.pairs=[{degraded: dark 4, clean: clean}]")
+    recipe = pipeline(*task)
+    with batches(TASKS.resolve(recipe.task), splits_of(recipe).train, recipe, 3, True, Workers(0)) as draw:
+        for degraded, clean, alpha, level in map(draw, range(10)):
+            assert level == pytest.approx(0.5 + alpha / 2)
+            torch.testing.assert_close(degraded, clean - level * 60 / 255, atol=0.51 / 255, rtol=0)
+    options = ("adaptation.steps=80", "adaptation.learning_rate=1e-2", "--untracked", "--json")
+    (model,) = cli("train", "quickstart", *tiny, *task, *options).json["models"]
+    assert [ftn.load(model["uri"]).alpha_for(level) for level in (0, 0.5, 1)] == [-1, 0, 1]
+    assert all(row["psnr"] > row["input_psnr"] + 6 for row in model["validation"]["levels"])
 
 
 def test_other_inputs_are_another_job(pipeline):
