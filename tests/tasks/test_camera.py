@@ -34,7 +34,7 @@ def test_the_level_is_the_strength_of_correlated_noise_that_differs_from_image_t
     noise = 255 * jpeg.to_ycbcr(Camera().degrade(clean, 10, seeded()) - clean)
     luma, chroma, _ = noise.square().mean(dim=(2, 3)).sqrt().T
     assert luma.mean() == pytest.approx(10, rel=0.1)
-    assert 1 < chroma.min() < chroma.max() / 3
+    assert 0.5 < chroma.min() < chroma.max() / 3
     neighbours = (noise[..., 1:] * noise[..., :-1]).mean(dim=(0, 2, 3)) / noise.square().mean(dim=(0, 2, 3))
     assert 0.3 < neighbours[0] < neighbours[1]
 

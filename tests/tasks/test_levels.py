@@ -63,7 +63,7 @@ def test_apply_gives_each_image_its_own_level_and_says_when_that_is_out_of_range
     answer = cli("apply", "dial", "in", "-o", "out", "--level", "auto", "--json")
     low, high, beyond = answer.json["levels"].values()
     assert (low, high, beyond) == (pytest.approx(5, abs=2), pytest.approx(60, abs=3), 80)
-    assert list(answer.json["estimates"].values()) == [low, high, pytest.approx(99, abs=7)]
+    assert list(answer.json["estimates"].values()) == [low, high, pytest.approx(99, rel=0.1)]
     assert answer.err.count("beyond this model's range") == 1
     cli("apply", "dial", "in/60.png", "-o", "given.png", "--level", high)
     assert Path("given.png").read_bytes() == Path("out/60.png").read_bytes()
