@@ -114,6 +114,7 @@ def manifest(cli, tiny, photos, bucket):
     for split in ("train", "validation", "test"):
         assert cli("shards", photos / split, bucket / split).status == 0
     settings = [*tiny, *data, f"storage={bucket / 'state'}", "resources.workers=2", "resources.gpus_per_worker=0"]
+    settings.append("resources.cpus_per_worker=1")  # The nodes have the overlay's size.
     return lambda *more: cli("submit", "study.yaml", *settings, *more, "--dry-run", "--json").json
 
 
