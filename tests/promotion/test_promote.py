@@ -134,7 +134,8 @@ def test_a_worse_broken_or_different_model_is_refused(cli, register, trained):
         assert cause in refusal(cli("promote", address, "--json"))
     assert champion() == FIRST
     assert "of doing nothing" in refusal(cli("promote", worse, "--tolerance", 9, "--json"))
-    worse = changed(shift=-0.02)
+    cli("promote", changed(shift=0.02))
+    worse = changed()
     assert "the tolerance is 0" in refusal(cli("promote", worse, "--tolerance", 0, "--json"))
     answer = cli("promote", worse, "--tolerance", 9, "--json").json
     assert answer["candidate"]["protocol"] == answer["champion"]["protocol"]
