@@ -1,5 +1,6 @@
 """The level estimator: a small perceptron on a patch's band energies, which gives a level and its uncertainty."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +15,10 @@ from ftn_platform.tasks.jpeg import to_ycbcr
 PATCH, MIN_PATCH = 48, 16
 
 _PATCHES_PER_SIDE = 16
+# Above the median, as too low a level leaves noise, and loses more than one that is as much too high.
+_QUANTILE = 0.7
 _OCTAVES = 3
-_QUANTILES = (0.1, 0.5, 0.9)
+_ENERGY_QUANTILES = (0.1, 0.5, 0.9)
 _HAAR = torch.tensor([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]] * 3).view(12, 1, 2, 2) / 2
 
 
@@ -35,13 +38,14 @@ class Estimator:
 
     @torch.no_grad()
     def __call__(self, picture: Picture, channels: int) -> float:
-        """The median over patches, weighted by their certainty, since texture hides a degradation."""
+        """A quantile over patches, weighted by their certainty, since texture hides a degradation."""
         patches = _patches(picture)
         patches = patches.expand(-1, 3, -1, -1) if channels == 3 else patches.transpose(0, 1).flatten(0, 1)[:, None]
         positions, log_errors = self.predict(features(patches))
-        median = np.quantile(positions, 0.5, weights=np.exp(-2 * log_errors.numpy()), method="inverted_cdf")
+        position = np.quantile(positions, _QUANTILE, weights=np.exp(-3 * log_errors.numpy()), method="inverted_cdf")
         start, stop = self.tensors["range"].tolist()
-        return float(f"{level_at(max(float(median), 0), start, stop):.3g}")
+        level = level_at(max(float(position), 0), start, stop)
+        return round(level, 3 - math.floor(math.log10(abs(stop - start))))
 
 
 def level_at(position: float, start: float, stop: float) -> float:
@@ -62,7 +66,7 @@ def features(patches: Tensor) -> Tensor:
         local = avg_pool2d(energy, window, max(window // 2, 1))
         # An edge fills only one of the two directions.
         local = torch.cat([local[:, 0::3].minimum(local[:, 1::3]), local[:, 2::3]], dim=1).flatten(2).sort().values
-        parts.append(local[..., [round(share * (local.shape[2] - 1)) for share in _QUANTILES]].add(1e-6).log())
+        parts.append(local[..., [round(share * (local.shape[2] - 1)) for share in _ENERGY_QUANTILES]].add(1e-6).log())
     for dim in (1, 2):
         steps = luma.diff(dim=dim).abs().mean(dim=3 - dim) + 1e-4
         phases = torch.stack([steps[:, phase::8].mean(dim=1) for phase in range(8)], dim=1)
