@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
 
 from ftn_platform.config import Pipeline, flatten, load_pipeline, override, validate
 from ftn_platform.errors import JobError, UserError
 from ftn_platform.exporting import export
-from ftn_platform.inference import Dial, attach, load_folder
+from ftn_platform.inference import Dial, attach
 from ftn_platform.methods import DNI, FTN, AdaFM, CFSNet, DynamicNet, FullFTN
+from ftn_platform.model_sources import load, with_checkpoint_files
 from ftn_platform.networks import build_network, clone
 from ftn_platform.promotion import TOLERANCE
 
@@ -42,19 +42,6 @@ _ADAPT_KEYS = (
     *("seed", "storage", "task.", "adaptation.", "training.", "evaluation.", "resources.gpus_per_worker"),
     *("data.patch", "data.batch", "data.pool", "data.shuffle_colours"),
 )
-
-
-def load(model: Location, network: nn.Module | None = None) -> Dial:
-    """The model in a saved folder, or at `models:/NAME/VERSION` or `models:/NAME@ALIAS`, on the CPU.
-
-    `network` is needed only if the base is of a class of your own. Its weights are not used.
-    """
-    if not str(model).startswith("models:"):
-        return load_folder(model, network)
-    from ftn_platform.tracking import download_model
-
-    with download_model(str(model)) as folder:
-        return load_folder(folder, network)
 
 
 def adapt(
@@ -138,5 +125,6 @@ def trainable(pipeline: Location, settings: Mapping[str, Any] | None = None) -> 
     from ftn_platform.orchestration.trainable import trainable as for_tune
     from ftn_platform.recipe import resolve
 
-    resolve(recipe := load_pipeline(str(pipeline), settings or {}))  # A mistake shows here, and not in every trial.
+    recipe = with_checkpoint_files(load_pipeline(str(pipeline), settings or {}))
+    resolve(recipe)  # A mistake shows here, and not in every trial.
     return for_tune(recipe)

@@ -25,6 +25,13 @@ def exit_status(error: BaseException) -> int:
     return 2 if isinstance(error, UserError | PermissionError | NotADirectoryError | FileExistsError) else 1
 
 
+def root_cause(error: BaseException) -> str:
+    """The type and the first line of the error at the root of the chain of causes."""
+    while error.__cause__:
+        error = error.__cause__
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+
+
 def unknown(kind: str, given: str, valid: Iterable[str]) -> UserError:
     """An error for a name that does not exist, which names the nearest one that does."""
     names = sorted(valid)

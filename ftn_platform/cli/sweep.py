@@ -12,8 +12,10 @@ def run(arguments: Namespace) -> Reply:
     # Each import takes seconds, so it waits until all that can be checked without it has passed.
     sweep = load_sweep(arguments.sweep, parse_overrides(arguments.overrides))
 
+    from ftn_platform.model_sources import fetch_checkpoints
     from ftn_platform.recipe import resolve
 
+    sweep = fetch_checkpoints(sweep)
     for pipeline in sweep.variants.values():
         resolve(pipeline)
 

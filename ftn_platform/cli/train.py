@@ -13,13 +13,15 @@ def run(arguments: Namespace) -> Reply | None:
     overrides = parse_overrides(arguments.overrides)
     if launched := os.environ.get("WORLD_SIZE"):
         overrides["resources.workers"] = int(launched)
-        if os.environ.get("RANK", "0") != "0":
-            logging.getLogger("ftn_platform").setLevel(logging.ERROR)
+    if is_follower := launched and os.environ.get("RANK", "0") != "0":
+        logging.getLogger("ftn_platform").setLevel(logging.ERROR)
     pipeline = load_pipeline(arguments.pipeline, overrides)
 
+    from ftn_platform.model_sources import with_checkpoint_files
     from ftn_platform.recipe import resolve
 
-    resolve(pipeline)  # The imports below take seconds.
+    if not is_follower:  # The others get their jobs from the first worker, and need no MLflow.
+        resolve(pipeline := with_checkpoint_files(pipeline))  # The imports below take seconds.
 
     from ftn_platform.training import Workers, check_gpus, exiting_on_failure, launch_workers
 

@@ -14,16 +14,18 @@ from ftn_platform.config import Pipeline, Sweep, flatten, override, variant_name
 from ftn_platform.data.downloads import PUBLISHED
 from ftn_platform.data.sources import SAMPLES
 from ftn_platform.errors import UserError
+from ftn_platform.model_sources import fetch_checkpoints
 from ftn_platform.recipe import resolve
 
 _IMAGES = ("data.train", "data.validation", "data.test")
-_FILES = ("task.styles", "network.checkpoint")
+_FILES = ("task.styles", "network.checkpoint", "method.checkpoint")
 
 
 def portable(sweep: Sweep) -> Sweep:
     """`sweep`, checked, with every default spelt out. Its images are not opened: only the cluster need reach them."""
     for pipeline in sweep.variants.values():
         _check_addresses(pipeline)
+    sweep = fetch_checkpoints(sweep)  # The cluster's registry may be another, and an alias may move before a retry.
     variants = {name: _resolved(pipeline) for name, pipeline in sweep.variants.items()}
     if not (search := sweep.search):
         return Sweep(sweep.name, variants)
@@ -45,6 +47,9 @@ def as_files(sweep: Sweep) -> tuple[str, str]:
     variants = {name: pipeline.model_dump(mode="json") for name, pipeline in sweep.variants.items()}
     first, *others = variants.values()
     shared = {key: value for key, value in first.items() if all(other[key] == value for other in others)}
+    for choice, phase in (("network", "base"), ("method", "adaptation")):
+        if choice not in shared and any(values[choice].get("checkpoint") for values in variants.values()):
+            shared.pop(phase, None)  # A variant's checkpoint would drop the shared steps.
     own = {name: {key: values[key] for key in values if key not in shared} for name, values in variants.items()}
     return to_yaml(shared), to_yaml(file | {"variants": own})
 
@@ -71,6 +76,7 @@ def _check_addresses(pipeline: Pipeline) -> None:
             )
         place = address.partition("::")[0]
         is_name = (place in SAMPLES or place in PUBLISHED) if key in _IMAGES else place.startswith("sample:")
+        is_name |= key.endswith(".checkpoint") and address.startswith("models:")
         if not _is_url(address) and (not is_name or Path(place).exists()):
             images = key in _IMAGES
             target = shlex.quote(f"{root.rstrip('/')}/{'data' if images else 'files'}/{Path(place).name}")

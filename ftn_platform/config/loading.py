@@ -20,6 +20,7 @@ MAX_VARIANTS = 1000
 
 # These keys are tuned for training from scratch, so they are dropped when a checkpoint is chosen.
 _FROM_SCRATCH = ("base.steps", "base.learning_rate")
+_FROM_THE_BASE = ("adaptation.steps", "adaptation.learning_rate")
 
 # The default names are set explicitly, so that `override` notices when a later layer changes one.
 _DEFAULT_CHOICES = {f"{key}.name": Pipeline.model_fields[key].default.name for key in ("task", "network", "method")}
@@ -105,7 +106,8 @@ def override(values: Mapping[str, Any], *layers: Mapping[str, Any]) -> dict[str,
 
     A layer that changes a section's `name` drops that section's earlier options, which were the old
     choice's. `network.checkpoint` chooses the network `pretrained`, and the change to that
-    network also drops the earlier `base.steps` and `base.learning_rate`.
+    network also drops the earlier `base.steps` and `base.learning_rate`. Likewise `method.checkpoint`
+    chooses `dni`, and drops those two keys of `adaptation`.
     """
     flat = flatten(values)
     for layer in map(flatten, layers):
@@ -115,6 +117,9 @@ def override(values: Mapping[str, Any], *layers: Mapping[str, Any]) -> dict[str,
             del layer["network.checkpoint"]
         if layer.get("network.name") == "pretrained" != flat.get("network.name"):
             flat = {old: kept for old, kept in flat.items() if old not in _FROM_SCRATCH}
+        if layer.get("method.checkpoint") and not flat.get("method.checkpoint"):
+            layer.setdefault("method.name", "dni")
+            flat = {old: kept for old, kept in flat.items() if old not in _FROM_THE_BASE}
         for key, value in layer.items():
             if key.endswith(".name") and flat.get(key, value) != value:
                 flat = {old: kept for old, kept in flat.items() if not old.startswith(key.removesuffix("name"))}

@@ -63,8 +63,8 @@ class Base(Phase):
 
 
 class Adaptation(Phase):
-    steps: PositiveInt = 5_000
-    """Optimiser steps."""
+    steps: NonNegativeInt = 5_000
+    """Optimiser steps. With `method.checkpoint` there are none, unless you set some to fine-tune it."""
     schedule: Literal["ends", "path"] | None = None
     """`ends` trains α = 1 alone, as the paper does; `path` draws α each step. Unset, the task gives it."""
 
@@ -150,6 +150,14 @@ class Pipeline(Settings):
         for section in ("task", "network", "method"):
             if isinstance(options := values.get(section), dict):
                 filled[section] = {"name": cls.model_fields[section].default.name, **options}
+        if _option(values, "method", "checkpoint") and not _option(values, "adaptation", "steps"):
+            defaults: dict[str, dict[str, object]] = {"adaptation": {"steps": 0}}
+            # Nothing is trained, so no images need be given. The sample photos then calibrate and score.
+            if not any(_option(values, *key) for key in (("data", "train"), ("base", "steps"), ("task", "pairs"))):
+                defaults["data"] = {"train": "sample:train", "validation": "sample:validation"}
+            for section, own in defaults.items():
+                if isinstance(options := values.get(section, {}), dict):
+                    filled[section] = own | options
         return filled
 
     @field_validator("storage")
@@ -173,3 +181,9 @@ class Pipeline(Settings):
                 "digits, spaces and . _ + -, and a letter or digit at each end."
             )
         return name
+
+
+def _option(values: dict[str, object], section: str, key: str) -> object:
+    """A key's value in a pipeline that is not yet validated."""
+    options = values.get(section)
+    return options.get(key) if isinstance(options, dict) else getattr(options, key, None)

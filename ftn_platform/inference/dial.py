@@ -21,7 +21,6 @@ from ftn_platform.inference.estimator import Estimator
 from ftn_platform.inference.saved_model import read_model, write_model
 from ftn_platform.methods import METHODS, Method, WeightAdapter, check_gradient_flow, training_mode
 from ftn_platform.networks import (
-    NETWORKS,
     Network,
     Traits,
     architecture_of,
@@ -29,6 +28,7 @@ from ftn_platform.networks import (
     input_channels,
     is_built_in,
     preserve_rng,
+    stored_architecture,
     traits,
 )
 from ftn_platform.tasks import TASKS, Restoration, Task
@@ -221,7 +221,7 @@ class Dial(nn.Module):
 
 
 def attach(network: nn.Module, method: Method) -> Dial:
-    """A dial on a frozen copy of `network`. Until it is trained, it changes no output."""
+    """A dial on a frozen copy of `network`. Until it is trained, or given a checkpoint, it changes no output."""
     if not isinstance(network, nn.Module) or not isinstance(method, Method):
         raise UserError("attach takes a torch.nn.Module and a method, as in ftn.attach(net, ftn.FTN()).")
     if next(network.parameters(), None) is None:
@@ -236,6 +236,7 @@ def attach(network: nn.Module, method: Method) -> Dial:
             f"A dial calls its network with the images alone, which this one refuses: {error}. "
             "Wrap it in a module that supplies the rest."
         ) from None
+    method.initialise(dial.adapter, dial.network)
     _ = dial.train_mode_modules
     return dial
 
@@ -247,7 +248,7 @@ def load_folder(folder: str | os.PathLike[str] | UPath, network: nn.Module | Non
         if description["network"] is None:
             raise UserError(f"{folder} is built on a network of your own. Load it with ftn.load(…, network=net).")
         base = {key.removeprefix("network."): value for key, value in tensors.items() if key.startswith("network.")}
-        network = NETWORKS.resolve(description["network"]).build_for(base)
+        network = stored_architecture(description["network"]).build_for(base)
     dial = Dial(network, METHODS.resolve(description["method"]))
     own = {name.removeprefix(_ESTIMATOR): tensors.pop(name) for name in list(tensors) if name.startswith(_ESTIMATOR)}
     dial.estimator = Estimator(own) if own else None

@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from upath import UPath
 
 from ftn_platform.config import Named
 from ftn_platform.errors import UserError, unknown
@@ -70,6 +72,17 @@ class Method(Named):
 
     @abstractmethod
     def adapter(self, network: nn.Module) -> Adapter: ...
+
+    def initialise(self, adapter: Adapter, network: nn.Module) -> None:
+        """Gives a new dial's adapter the weights in the method's files, which a saved model then no longer needs."""
+
+    def stored(self, folder: UPath) -> Self:
+        """Copies the method's files into `folder`, which workers can read, and returns options that use the copies."""
+        return self
+
+    def inputs(self) -> dict[str, Any]:
+        """The settings that training depends on. They are part of a job's key."""
+        return self.model_dump(mode="json", exclude_none=True)
 
 
 def matching(network: nn.Module, patterns: Sequence[str]) -> dict[str, nn.Module]:

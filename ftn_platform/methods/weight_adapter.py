@@ -1,8 +1,9 @@
 """Adapters that make the weights a function of α. They can be folded into a plain network."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,11 +36,11 @@ class WeightAdapter(Adapter):
     Weights of one shape are stacked, so a step costs a few kernels per shape, not per layer.
     """
 
-    def __init__(self, network: nn.Module, transitions: dict[nn.Parameter, Transition]) -> None:
-        """`transitions` maps each parameter that is to be adapted to its transition."""
+    def __init__(self, network: nn.Module, transitions: Mapping[Any, Transition]) -> None:
+        """`transitions` maps each parameter or buffer that is to be adapted to its transition."""
         super().__init__()
         stacks: dict[tuple[Transition, torch.Size], list[str]] = defaultdict(list)
-        for name, parameter in network.named_parameters():
+        for name, parameter in named_weights(network).items():
             if parameter in transitions and parameter.numel():
                 stacks[transitions[parameter], parameter.shape].append(name)
         self.layers = [
@@ -54,7 +55,7 @@ class WeightAdapter(Adapter):
 
     def weights(self, network: nn.Module, alpha: Tensor | float) -> dict[str, Tensor]:
         """The adapted parameters of `network` at `alpha`, by name."""
-        parameters = dict(network.named_parameters())
+        parameters = named_weights(network)
         weights: dict[str, Tensor] = {}
         for names, transition in zip(self.stacks, self.transitions, strict=True):
             base = _stack([parameters[name] for name in names])
@@ -69,7 +70,8 @@ class WeightAdapter(Adapter):
         return mix_outputs(partial(self, network), x, alpha) if mixed is None else mixed
 
     def gradient_flow(self, network: nn.Module, x: Tensor) -> GradientFlow:
-        given = {name: weight.detach() for name, weight in self.weights(network, 1.0).items()}
+        learned = dict(network.named_parameters())
+        given = {name: weight.detach() for name, weight in self.weights(network, 1.0).items() if name in learned}
         leaves = {name: weight.clone().requires_grad_() for name, weight in given.items()}
         output = functional_call(network, dict(leaves), (x.clone(),))
         if output.requires_grad:
@@ -92,9 +94,21 @@ class WeightAdapter(Adapter):
         if not all(weight.isfinite().all() for weight in weights.values()):
             raise UserError("The dial has weights that are not finite. Adapt it again with a lower learning rate.")
         folded = clone(network)
+        targets = named_weights(folded)
         for name, weight in weights.items():
-            folded.get_parameter(name).copy_(weight)
+            targets[name].copy_(weight)
         return folded
+
+
+def named_weights(network: nn.Module) -> dict[str, Tensor]:
+    """The parameters, and then the buffers that a state dict holds."""
+    stored = {
+        f"{name}.{key}".lstrip("."): buffer
+        for name, layer in network.named_modules()
+        for key, buffer in layer.named_buffers(recurse=False)
+        if key not in layer._non_persistent_buffers_set
+    }
+    return {**dict(network.named_parameters()), **stored}
 
 
 def _stack(weights: Sequence[Tensor]) -> Tensor:

@@ -1,5 +1,6 @@
 """The base networks."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ftn_platform.config import Registry
@@ -8,7 +9,7 @@ from ftn_platform.networks.cfsnet_backbone import CFSNet10, CFSNet30
 from ftn_platform.networks.esrgan import ESRGAN
 from ftn_platform.networks.network import Architecture, Network, Traits
 from ftn_platform.networks.pooling import Moments, ReplacedStatistics
-from ftn_platform.networks.pretrained import Pretrained, read_state
+from ftn_platform.networks.pretrained import Pretrained
 from ftn_platform.networks.probe import (
     architecture_of,
     clone,
@@ -16,8 +17,10 @@ from ftn_platform.networks.probe import (
     is_built_in,
     preserve_rng,
     probe_input,
+    quiet_tracing,
     traits,
 )
+from ftn_platform.networks.state_files import METADATA_KEY, ExportMetadata, decode_state, encode_state
 from ftn_platform.networks.transform_net import TransformNet
 
 NETWORKS = Registry[Architecture](
@@ -30,9 +33,16 @@ def build_network(name: str, **options: Any) -> Network:
     return NETWORKS.resolve({"name": name, **options}).build()
 
 
+def stored_architecture(description: Mapping[str, Any]) -> Architecture:
+    """The architecture that a saved model or an export describes."""
+    return NETWORKS.resolve(description)
+
+
 __all__ = [
+    "METADATA_KEY",
     "NETWORKS",
     "Architecture",
+    "ExportMetadata",
     "Moments",
     "Network",
     "Pretrained",
@@ -41,10 +51,13 @@ __all__ = [
     "architecture_of",
     "build_network",
     "clone",
+    "decode_state",
+    "encode_state",
     "input_channels",
     "is_built_in",
     "preserve_rng",
     "probe_input",
-    "read_state",
+    "quiet_tracing",
+    "stored_architecture",
     "traits",
 ]

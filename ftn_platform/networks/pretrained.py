@@ -1,7 +1,6 @@
-"""Any checkpoint that spandrel recognises, as a base that needs no phase 1."""
+"""A checkpoint that ftn exported or that spandrel recognises, as a base that needs no phase 1."""
 
 import hashlib
-import io
 import math
 import re
 import warnings
@@ -9,17 +8,17 @@ from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
-import safetensors.torch
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle
 from upath import UPath
 
 from ftn_platform import storage
 from ftn_platform.errors import UserError
 from ftn_platform.networks.network import Architecture, Network, Traits
-from ftn_platform.networks.probe import fastest_layout, probe_input, with_tiling
+from ftn_platform.networks.probe import M, clone, fastest_layout, probe_input, with_tiling
+from ftn_platform.networks.state_files import ExportMetadata, decode_state
 
 if TYPE_CHECKING:
     from spandrel import ImageModelDescriptor
@@ -35,11 +34,15 @@ _STORED_COPY = re.compile(r"/pretrained/(?P<hash>[0-9a-f]{16})/[^/]+$")
 class Pretrained(Architecture):
     name: str = "pretrained"
     checkpoint: str = Field(min_length=1)
-    """A `.pth`, `.pt`, `.ckpt` or `.safetensors` file or URL. Setting it chooses this network."""
+    """A checkpoint's file or URL, or a model, which gives its base. Setting it chooses this network."""
 
     @property
     def traits(self) -> Traits:
-        return _traits(self, self._content())
+        return _inspect(self, self._content())[0]
+
+    @property
+    def metadata(self) -> ExportMetadata:
+        return _inspect(self, self._content())[1]
 
     def inputs(self) -> dict[str, Any]:
         return {"name": self.name, "sha256": hashlib.sha256(self._content()).hexdigest()}
@@ -49,22 +52,35 @@ class Pretrained(Architecture):
 
         The copy's folder is named by its hash. A copy that is there already is replaced if it is damaged.
         """
-        content = self._content()
-        copy = folder / _short_hash(content) / storage.locate(self.checkpoint).name
-        if not storage.retrying(copy, lambda: copy.exists() and copy.read_bytes() == content):
-            storage.write_atomically(copy, content)
+        copy = storage.keep_copy(folder, storage.locate(self.checkpoint).name, self._content())
         return self.model_copy(update={"checkpoint": str(copy)})
 
     def build(self) -> Network:
-        content = self._content()
-        try:
-            state = read_state(content)
-        except Exception:  # Each kind of damage has its own error.
-            raise UserError(
-                f"{self.checkpoint} is damaged, or holds more than weights, such as code, which is never run. "
-                "Save the network's state_dict() alone, as .pth or .safetensors."
-            ) from None
-        return self.build_for(state)
+        from ftn_platform.networks import stored_architecture  # Its registry holds this class.
+
+        state, metadata = self._read()
+        if not metadata.network:
+            return self.build_for(state)
+        return self._loaded(stored_architecture(metadata.network).build_for(state), state, "the network that it names")
+
+    def build_like(self, network: nn.Module) -> nn.Module:
+        """A copy of `network` with this checkpoint's weights. Refuses a checkpoint of another architecture."""
+        import spandrel
+
+        state, metadata = self._read()
+        if isinstance(network, PretrainedNetwork):  # The two files may name the same layers differently.
+            other = self.build()
+            if isinstance(other, PretrainedNetwork):
+                state = {
+                    network.keys.get(f"model.{key}", key): value for key, value in other.model.state_dict().items()
+                }
+        elif state.keys() != network.state_dict().keys():
+            state = spandrel.canonicalize_state_dict(state)
+        if metadata.network and isinstance(network, Network) and metadata.network["name"] == network.architecture.name:
+            options = network.architecture.model_dump(mode="json")
+            if differing := [key for key, value in options.items() if metadata.network.get(key) != value]:
+                raise self._misfit("the base", f"its network.{differing[0]} differs")
+        return self._loaded(clone(network), state, "the base")
 
     @torch.random.fork_rng([])  # spandrel draws random weights before it loads the real ones.
     def build_for(self, state: Mapping[str, Tensor]) -> Network:
@@ -76,7 +92,8 @@ class Pretrained(Architecture):
                 descriptor = spandrel.MAIN_REGISTRY.load(dict(state))
         except Exception:  # A loader that misidentifies the architecture can raise any exception.
             raise UserError(
-                f"spandrel does not recognise {self.checkpoint}. Build the network in Python, and use ftn.attach."
+                f"spandrel does not recognise {self.checkpoint}. Build the network in Python, save "
+                "ftn.attach(net, ftn.DNI()) with its `save`, and give that folder in its place."
             ) from None
         if not isinstance(descriptor, spandrel.ImageModelDescriptor):
             raise UserError(f"{self.checkpoint} is an inpainting network, and no task here gives it a mask.")
@@ -88,7 +105,36 @@ class Pretrained(Architecture):
             )
         return PretrainedNetwork(self, descriptor, _original_keys(state, descriptor))
 
+    def _loaded(self, network: M, state: Mapping[str, Tensor], role: str) -> M:
+        shapes = {key: tensor.shape for key, tensor in network.state_dict().items()}
+        if unlike := [key for key in {**shapes, **state} if getattr(state.get(key), "shape", None) != shapes.get(key)]:
+            raise self._misfit(role, f"they differ in '{unlike[0]}'")
+        network.load_state_dict({key: state[key] for key in shapes})
+        return network
+
+    def _misfit(self, role: str, why: str) -> UserError:
+        return UserError(
+            f"{self.checkpoint} has another architecture than {role}: {why}. "
+            "Give a checkpoint of the same architecture and size."
+        )
+
+    def _read(self) -> tuple[dict[str, Tensor], ExportMetadata]:
+        content = self._content()
+        try:
+            state, text = decode_state(content)
+        except Exception:  # Each kind of damage has its own error.
+            raise UserError(
+                f"{self.checkpoint} is damaged, or holds more than weights, such as code, which is never run. "
+                "Save the network's state_dict() alone, as .pth or .safetensors."
+            ) from None
+        return state, ExportMetadata.parse(text, self.checkpoint)
+
     def _content(self) -> bytes:
+        if self.checkpoint.startswith("models:"):
+            raise UserError(
+                f"A file is needed here. Write one with `ftn export {self.checkpoint} base.safetensors --alpha 0`. "
+                "In Python, ftn.load(ADDRESS).network is the model's base."
+            )
         path = storage.locate(self.checkpoint)
         if not storage.retrying(path, path.is_file):
             raise UserError(f"The checkpoint {self.checkpoint} does not exist. Give a .pth or .safetensors file.")
@@ -158,13 +204,6 @@ class PretrainedNetwork(Network):
         return self._call(self.model, x)
 
 
-def read_state(content: bytes) -> dict[str, Tensor]:
-    """What a safetensors or PyTorch file holds, if that is only tensors and plain data."""
-    if content[8:9] == b"{":
-        return safetensors.torch.load(content)
-    return torch.load(io.BytesIO(content), "cpu", weights_only=True)
-
-
 def _short_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
@@ -174,10 +213,10 @@ def _is_ffdnet(descriptor: "ImageModelDescriptor") -> bool:
     return "FDnCNN" in descriptor.tags and (descriptor.input_channels, descriptor.output_channels) in ((4, 4), (12, 12))
 
 
-@lru_cache(1)
-def _traits(options: Pretrained, content: bytes) -> Traits:
-    """Cached, because planning needs the traits several times for each variant."""
-    return options.build().traits
+@lru_cache(2)
+def _inspect(options: Pretrained, content: bytes) -> tuple[Traits, ExportMetadata]:
+    """Cached, because planning needs these several times for each variant."""
+    return options.build().traits, options._read()[1]
 
 
 def _original_keys(state: Mapping[str, Tensor], descriptor: "ImageModelDescriptor") -> dict[str, str]:

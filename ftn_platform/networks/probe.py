@@ -1,8 +1,12 @@
 """Measuring the traits of a user's or a pretrained network, by running it on small images."""
 
 import copy
+import io
+import logging
 import math
-from contextlib import AbstractContextManager
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -47,6 +51,17 @@ def clone(network: M) -> M:
 def preserve_rng(network: nn.Module) -> AbstractContextManager[None]:
     """Restores, on leaving, the random generators of the CPU and of the GPUs that `network` is on."""
     return torch.random.fork_rng({weight.device for weight in network.parameters() if weight.is_cuda})
+
+
+@contextmanager
+def quiet_tracing() -> Iterator[None]:
+    """torch's exporters report each pass, and print whole graphs when one fails."""
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def probe_input(network: nn.Module, *shape: int) -> Tensor:

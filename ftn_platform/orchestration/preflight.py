@@ -19,6 +19,7 @@ from ftn_platform import storage
 from ftn_platform.config import Resources, Sweep
 from ftn_platform.errors import JobError
 from ftn_platform.metrics.weights import Weights, share_weights, used_weights
+from ftn_platform.model_sources import fetch_checkpoints
 from ftn_platform.orchestration.cluster import connect, present_nodes
 from ftn_platform.orchestration.trial import start_workers
 from ftn_platform.recipe import resolve
@@ -43,7 +44,7 @@ def check_cluster(sweep: Sweep) -> list[Finding]:
     folder = root / "checks" / uuid.uuid4().hex
 
     def configuration() -> str:
-        for pipeline in pipelines:
+        for pipeline in fetch_checkpoints(sweep).variants.values():
             resolve(pipeline)
         return f"{len(pipelines)} variant(s), and their images exist"
 

@@ -31,6 +31,7 @@ def trainable(pipeline: Pipeline) -> Callable[[dict[str, Any]], None]:
 
 
 def _run(pipeline: Pipeline, config: Mapping[str, Any]) -> None:
+    from ftn_platform.model_sources import fetch_checkpoints
     from ftn_platform.tracking import MlflowTracker
     from ftn_platform.training import Progress, Workers
     from ftn_platform.workflow.job import Event
@@ -49,7 +50,7 @@ def _run(pipeline: Pipeline, config: Mapping[str, Any]) -> None:
             tune.report({"score": event.metrics["progress/score"], "step": event.step})
 
     name = " ".join(f"{key}={value:{'.3g' * isinstance(value, float)}}" for key, value in config.items())
-    plan = Plan(Sweep(pipeline.name, {name or "trial": pipeline}))
+    plan = Plan(fetch_checkpoints(Sweep(pipeline.name, {name or "trial": pipeline})))
     workers = Workers(float(has_gpu) if gpus is None else gpus, alone=True)
     outcome = run_sweep(plan, partial(run_here, workers), MlflowTracker(plan.name), watch)
     if outcome.failures:

@@ -14,7 +14,7 @@ from ftn_platform.errors import JobError, UserError
 from ftn_platform.evaluation import AlphaSweep, Evaluator, Point, Report, evenly_spaced
 from ftn_platform.inference import Dial, best_device, load_folder, run_tiled, to_best_device
 from ftn_platform.scratch import scratch_folder
-from ftn_platform.tasks import Task
+from ftn_platform.tasks import Interpolation, Task
 from ftn_platform.tracking import Version, download_model
 from ftn_platform.workflow.validation import Validation
 
@@ -69,7 +69,8 @@ def _compare(candidate: Dial, champion: Dial | None, images: ImageSet, crop: int
         return GateResult(["Its output is not finite at some α."])
     sweep, report = measured
     objections = _collapse_objections(candidate, sweep, report)
-    if report.score < report.input_score:
+    # With no degradation to undo, no restorer can do better than leave its input alone.
+    if report.score < report.input_score and not isinstance(candidate.task, Interpolation):
         objections.append(
             f"It scores {report.score:.3f}, which is below the {report.input_score:.3f} of doing nothing."
         )

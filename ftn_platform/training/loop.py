@@ -82,6 +82,9 @@ def train(
     adapting = isinstance(model, Dial)
     phase = pipeline.adaptation if adapting else pipeline.base
     needs = model.traits if isinstance(model, Dial) else traits(model)
+    if not phase.steps:
+        model.to(workers.device, memory_format=needs.layout).eval()  # type: ignore[call-overload]
+        return
     criterion = task.criterion(task.levels if adapting else task.levels[:1])
     log_every = min(max(phase.steps // 100, 1), 500)
     validations = pipeline.training.validations

@@ -205,7 +205,8 @@ def _train_base(job: Job, workers: Workers, fit: Callable[..., None]) -> Outputs
 
 def _adapt(job: Job, base: Job, workers: Workers, fit: Callable[..., None]) -> Outputs:
     pipeline, state = job.pipeline, read_tensors(base, NETWORK)
-    network = NETWORKS.resolve(pipeline.network).build_for(state)
+    with torch.random.fork_rng([]):
+        network = NETWORKS.resolve(pipeline.network).build()
     network.load_state_dict(state)
     dial = attach(network, METHODS.resolve(pipeline.method))
     by_split = evaluators(pipeline, job.splits, dial.traits, workers.device, workers.map)

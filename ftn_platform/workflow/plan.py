@@ -9,15 +9,17 @@ from upath import UPath
 
 from ftn_platform import storage
 from ftn_platform.config import Choice, Data, Pipeline, Sweep
-from ftn_platform.data import Splits, check_pool, fits_pool, prepare_splits
+from ftn_platform.data import Splits, check_pool, first_few, fits_pool, prepare_splits
 from ftn_platform.errors import UserError
-from ftn_platform.evaluation import evaluators
-from ftn_platform.inference import attach
+from ftn_platform.evaluation import Evaluator, Point, evaluators
+from ftn_platform.inference import Dial, attach
 from ftn_platform.methods import METHODS
 from ftn_platform.networks import NETWORKS, Pretrained
 from ftn_platform.recipe import resolve
 from ftn_platform.tasks import TASKS, Restoration, Task
 from ftn_platform.version import plugin_versions
+
+_ORDER_IMAGES = 4
 
 log = logging.getLogger(__name__)
 
@@ -152,7 +154,7 @@ def _job(name: str, pipeline: Pipeline, splits: Splits, given_task: Task, base: 
     plugins = plugins_of(pipeline, adapting=base is not None)
     code = [plugins] if plugins else []
     if base:
-        method = {key: value for key, value in values["method"].items() if value is not None}
+        method = METHODS.resolve(pipeline.method).inputs()
         training_key = storage.fingerprint([base.training_key, task.inputs(), method, values["adaptation"], *code])
     else:
         network = NETWORKS.resolve(pipeline.network)
@@ -190,7 +192,8 @@ def _for_workers(pipeline: Pipeline, root: UPath) -> Pipeline:
     """With its files copied to the storage, and no credentials in the addresses of images, which are sharded."""
     if isinstance(network := NETWORKS.resolve(pipeline.network), Pretrained):
         network = network.stored(root / "pretrained")
-    choices = {"network": network, "task": TASKS.resolve(pipeline.task).stored(root / "files")}
+    method = METHODS.resolve(pipeline.method).stored(root / "pretrained")
+    choices = {"network": network, "method": method, "task": TASKS.resolve(pipeline.task).stored(root / "files")}
     addresses = pipeline.data.model_dump(include={"train", "validation", "test"}, exclude_none=True)
     data = pipeline.data.model_copy(update={key: storage.redact(address) for key, address in addresses.items()})
     update = {section: Choice(**choice.model_dump(mode="json")) for section, choice in choices.items()}
@@ -215,9 +218,25 @@ def _check_fit(pipeline: Pipeline, splits: Splits) -> None:
     """Finds now what would otherwise stop a job after its base has trained."""
     architecture = NETWORKS.resolve(pipeline.network)
     check_pool(splits.train, pipeline.data, architecture.traits.colours)
-    evaluators(pipeline, splits, architecture.traits, torch.device("cpu"))
+    evaluator = evaluators(pipeline, splits, architecture.traits, torch.device("cpu"))["validation"]
     with torch.random.fork_rng([]):
-        attach(architecture.build(), METHODS.resolve(pipeline.method))
+        dial = attach(architecture.build(), METHODS.resolve(pipeline.method))
+    if not pipeline.adaptation.steps and evaluator.task.input_follows_level:
+        _check_order(dial, replace(evaluator, images=first_few(evaluator.images, _ORDER_IMAGES), extra=()))
+
+
+def _check_order(dial: Dial, evaluator: Evaluator) -> None:
+    """Warns if the second of two checkpoints suits the first level more than it does the second."""
+    first, second = levels = evaluator.task.levels
+    points = [Point(level, alpha) for level in levels for alpha in (0, 1)]
+    scores = evaluator.measure({alpha: dial.at(alpha) for alpha in (0, 1)}, points)
+    leads = [scores[Point(level, 1)]["score"] - scores[Point(level, 0)]["score"] for level in levels]
+    if leads[0] > leads[1]:
+        log.warning(
+            f"The levels seem to be in the wrong order. Against network.checkpoint, method.checkpoint scores "
+            f"{leads[0]:+.2f} at level {first:g} and {leads[1]:+.2f} at {second:g}. Swap the two checkpoints, "
+            f"or set task.levels=[{second:g},{first:g}]."
+        )
 
 
 def _check_comparable(first: Job, other: Job) -> None:

@@ -3,8 +3,10 @@ from pathlib import Path
 import pytest
 
 from ftn_platform.cluster.portable import as_files, portable
-from ftn_platform.config import load_sweep
+from ftn_platform.config import Sweep, load_pipeline, load_sweep
 from ftn_platform.recipe import resolve
+
+STEPS = {"base.steps": 7, "adaptation.steps": 9}
 
 
 @pytest.mark.parametrize("sampler", ["random", "optuna"])
@@ -17,3 +19,15 @@ def test_a_search_means_the_same_in_a_pod(sampler):
     pod = load_sweep("sweep.yaml", {})
     assert {name: resolve(pipeline) for name, pipeline in pod.variants.items()} == here.variants
     assert pod.search == here.search
+
+
+def test_variants_with_their_own_checkpoints_keep_the_steps_that_they_share():
+    variants = {
+        name: load_pipeline("quickstart", {"network.checkpoint": name, "method.checkpoint": name} | STEPS)
+        for name in ("a.pth", "b.pth")
+    }
+    for name, text in zip(("pipeline.yaml", "sweep.yaml"), as_files(Sweep("quickstart", variants)), strict=True):
+        Path(name).write_text(text)
+    assert {(pod.base.steps, pod.adaptation.steps) for pod in load_sweep("sweep.yaml", {}).variants.values()} == {
+        (7, 9)
+    }

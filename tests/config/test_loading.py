@@ -60,7 +60,7 @@ def test_a_faulty_file_is_refused_with_the_cause(text, message):
         ("base.step=3", "Unknown key 'base.step'. Did you mean 'base.steps'?"),
         ("adaption.steps=3", "Did you mean 'adaptation.steps'?"),
         ("steps=3", "Did you mean 'base.steps'?"),
-        ("adaptation.steps=0", "adaptation.steps: Input should be greater than 0, but it is 0"),
+        ("data.batch=0", "data.batch: Input should be greater than 0, but it is 0"),
         ("base.learning_rate=.nan", "finite"),
         ("base.steps", "Write KEY=VALUE"),
         ("base=3", "base is a section"),
