@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import random
+import shutil
 import socket
 import statistics
 import subprocess
@@ -14,8 +15,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 
+import numpy as np
+import PIL.Image
 import psutil
 import requests
+from playwright.sync_api import sync_playwright
 
 import ftn_platform as ftn
 from ftn_platform.allocator import keep_freed_memory
@@ -23,6 +27,16 @@ from ftn_platform.images import Picture, decode, encode
 from ftn_platform.serving.model import Model
 
 CLIENTS = 8
+PARTS = ("api", "page", "memory")
+
+# Resolves once the page says that the view is done, and the frame that shows it has been drawn.
+SLIDE = """async (alpha) => {
+    const [slider, status] = ["alpha", "status"].map((id) => document.getElementById(id));
+    slider.value = alpha;
+    slider.dispatchEvent(new Event("input"));
+    do await new Promise(requestAnimationFrame); while (!status.textContent.startsWith("Made by"));
+    await new Promise(setTimeout);
+}"""
 
 
 def photo(side: int) -> Picture:
@@ -42,7 +56,8 @@ def measure(name: str, call: Callable[[], object], seconds: float, clients: int 
     call()
     start = time.perf_counter()
     with ThreadPoolExecutor(clients) as pool:
-        times = [one for own in pool.map(client, range(clients)) for one in own]
+        others = pool.map(client, range(1, clients))
+        times = client(0) + [one for own in others for one in own]  # Playwright works only in its own thread.
     rate, slow = len(times) / (time.perf_counter() - start), statistics.quantiles(times, n=20, method="inclusive")[-1]
     print(f"| {name} | {statistics.median(times):.0f} | {slow:.0f} | {rate:.1f} |", flush=True)
 
@@ -55,6 +70,23 @@ def speed(model: Model, url: str, side: int, seconds: float) -> None:
     measure(f"{side}², served, one α", lambda: ask(url, content, 0.5), seconds)
     measure(f"{side}², served, random α", lambda: ask(url, content, random.random()), seconds)
     measure(f"{side}², {CLIENTS} clients, random α", lambda: ask(url, content, random.random()), seconds, CLIENTS)
+
+
+def slider(url: str, folder: str, seconds: float) -> None:
+    """From a move of the slider to the whole view drawn, with a noisy JPEG of 12 megapixels in Chromium."""
+    clean = np.asarray(PIL.Image.fromarray(photo(512).pixels).resize((4000, 3000)), np.float32)
+    noisy = clean + 30 * np.random.default_rng(0).standard_normal(clean.shape, np.float32)
+    PIL.Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(file := f"{folder}/photo.jpg", quality=95)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
+        page.goto(url)
+        page.set_input_files("#file", file)
+        page.get_by_text("Made by version").wait_for(timeout=600_000)
+        measure("The page at 1280×800, 12 MP at 100%", lambda: page.evaluate(SLIDE, random.random()), seconds)
+        page.get_by_role("button", name="Fit").click()
+        measure("The same, with all 12 MP in view", lambda: page.evaluate(SLIDE, random.random()), seconds)
+        browser.close()
 
 
 def memory(server: psutil.Process, url: str, count: int) -> None:
@@ -74,6 +106,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=3, help="for each row of timings")
     parser.add_argument("--requests", type=int, default=2000, help="for the memory")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     os.environ.pop("FTN_SERVE_TOKEN", None)
     keep_freed_memory()
@@ -87,9 +120,13 @@ def main() -> None:
             try:
                 url = json.loads(server.stdout.readline())["url"]
                 print("| Case | Median, ms | 95th percentile, ms | Images per second |\n| --- | --- | --- | --- |")
-                for side in (128, 512):
-                    speed(Model.load(folder), url, side, options.seconds)
-                memory(psutil.Process(server.pid), url, options.requests)
+                if "api" in options.only:
+                    for side in (128, 512):
+                        speed(Model.load(folder), url, side, options.seconds)
+                if "page" in options.only:
+                    slider(url, folder, options.seconds)
+                if "memory" in options.only:
+                    memory(psutil.Process(server.pid), url, options.requests)
             finally:
                 server.terminate()
 

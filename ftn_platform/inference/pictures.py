@@ -24,9 +24,11 @@ def to_best_device(dial: Dial) -> Dial:
 class Processor:
     """Applies a dial at one α or α-map. The output keeps the input's bit depth, channels and transparency."""
 
-    def __init__(self, dial: Dial, alpha: float | Picture, tile: int = TILE) -> None:
-        """An α-map is a picture with black for 0 and white for 1, stretched to each input's size."""
-        self._dial, self._tile = dial, tile
+    def __init__(
+        self, dial: Dial, alpha: float | Picture, tile: int = TILE, ends: tuple[float, float] = (0, 1)
+    ) -> None:
+        """An α-map is a picture that is stretched to each input's size. `ends` are the α of its black and its white."""
+        self._dial, self._tile, self._ends = dial, tile, ends
         self._device = next(dial.parameters()).device
         self._maps = [_alpha_map(alpha)] if isinstance(alpha, Picture) else []
         self._is_off = not self._maps and alpha == dial.off_alpha
@@ -41,9 +43,9 @@ class Processor:
         grey = visible.is_grey() and not isinstance(self._dial.task, Style)
         pixels = visible.pixels[..., :1] if grey else visible.pixels
         height, width, channels = pixels.shape
-        maps = [
-            interpolate(alpha, (height, width), mode="bilinear", antialias=True).clamp_(0, 1) for alpha in self._maps
-        ]
+        black, white = self._ends
+        maps = [interpolate(alpha, (height, width), mode="bilinear", antialias=True) for alpha in self._maps]
+        maps = [alpha.mul_(white - black).add_(black).clamp_(*sorted(self._ends)) for alpha in maps]
 
         def run(rows: slice, columns: slice) -> Tensor:
             x = to_tensor(pixels[rows, columns]).to(self._device)

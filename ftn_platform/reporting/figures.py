@@ -3,13 +3,14 @@
 import io
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from ftn_platform.reporting.tables import Result, Samples, reported_split
+from ftn_platform.reporting.units import quantity
 
 _MAX_COMPARED = 10
 _LEGEND_WIDTH = 34
@@ -21,7 +22,8 @@ Row = Sequence[tuple[str, Tensor]]
 
 def job_pictures(result: Result, samples: Samples) -> dict[str, bytes]:
     """Plots one dial's metrics over α for each level, and its sample images."""
-    levels = result[reported_split([result])]["levels"]
+    split = reported_split([result])
+    levels = result[split]["levels"]
     names = [name for name in levels[0]["curve"][0] if name != "alpha"]
     if "psnr" in names and all(row["score"] == row["psnr"] for row in levels):
         names.remove("score")
@@ -29,6 +31,7 @@ def job_pictures(result: Result, samples: Samples) -> dict[str, bytes]:
     for name, axes in zip(names, panels, strict=True):
         for row in levels:
             _curve(axes, row, name, f"level {row['level']:g}")
+        axes.set_ylabel(_label(name, split, result))
     rows = [
         [(f"input, level {level:g}", samples[f"input/{index}"]), *_strip(samples, index)]
         for index, level in enumerate(samples["levels"].tolist())
@@ -46,38 +49,45 @@ def sweep_pictures(results: Sequence[Result], samples: Sequence[Samples]) -> dic
     levels = [row["level"] for row in results[0][split]["levels"]]
     shared = set.intersection(*(set(rows[0]["curve"][0]) for rows in dials.values()))
 
-    figure, panels = _panels(len(levels))
-    for index, axes in enumerate(panels):
-        axes.set_title(f"level {levels[index]:g} (dotted: linear α)")
-        axes.axvline(index / (len(levels) - 1), color="grey", linestyle=":")
-        for variant, rows in dials.items():
-            _curve(axes, rows[index], "score", variant)
-    pictures = {"alpha-curves": _png(figure)}
+    pictures = {"alpha-curves": _alpha_curves(results, split)}
+    if split != "validation":
+        pictures["alpha-curves-validation"] = _alpha_curves(results, "validation")
 
     if "colour_shift" in shared:
         figure, (axes,) = _panels(1)
-        axes.set_title(f"Over-smoothing at level {levels[0]:g}")
+        axes.set(title=f"Over-smoothing at level {levels[0]:g}", ylabel=_label("colour_shift", split, results[0]))
         for variant, rows in dials.items():
             _curve(axes, rows[0], "colour_shift", variant)
         pictures["colour-shift"] = _png(figure)
     if planes := [plane for plane in _PLANES if shared.issuperset(plane)]:
-        pictures["perception-distortion"] = _planes(
-            {variant: rows[0]["curve"] for variant, rows in dials.items()}, planes
-        )
+        pictures["perception-distortion"] = _planes(results, split, planes)
     rows = [
-        [(f"{variant}, level {levels[0]:g}", own["input/0"]), *_strip(own, 0)]
+        [(f"{variant}, level {own['levels'][0]:g}", own["input/0"]), *_strip(own, 0)]
         for variant, own in zip(dials, samples, strict=False)
     ]
     return pictures | {"strips": _sheet(rows)}
 
 
-def _planes(curves: Mapping[str, Sequence[Mapping[str, float]]], planes: Sequence[tuple[str, str]]) -> bytes:
+def _alpha_curves(results: Sequence[Result], split: str) -> bytes:
+    levels = [row["level"] for row in results[0][split]["levels"]]
+    figure, panels = _panels(len(levels))
+    for index, axes in enumerate(panels):
+        axes.set(title=f"level {levels[index]:g} (dotted: linear α)", ylabel=_label("score", split, results[0]))
+        axes.axvline(index / (len(levels) - 1), color="grey", linestyle=":")
+        for result in results:
+            _curve(axes, result[split]["levels"][index], "score", result["variant"])
+    return _png(figure)
+
+
+def _planes(results: Sequence[Result], split: str, planes: Sequence[tuple[str, str]]) -> bytes:
     figure, panels = _panels(len(planes))
     for (distortion, perception), axes in zip(planes, panels, strict=True):
-        axes.set(xlabel=distortion, ylabel=perception, title="squares: α = 0")
-        for variant, curve in curves.items():
+        xlabel, ylabel = (_label(name, split, results[0]) for name in (distortion, perception))
+        axes.set(xlabel=xlabel, ylabel=ylabel, title="squares: α = 0")
+        for result in results:
+            curve = result[split]["levels"][0]["curve"]
             xs, ys = ([point[name] for point in curve] for name in (distortion, perception))
-            (line,) = axes.plot(xs, ys, ".-", label=variant)
+            (line,) = axes.plot(xs, ys, ".-", label=result["variant"])
             axes.plot(xs[0], ys[0], "s", color=line.get_color())
     return _png(figure)
 
@@ -85,13 +95,17 @@ def _planes(curves: Mapping[str, Sequence[Mapping[str, float]]], planes: Sequenc
 def _curve(axes: Axes, row: Result, name: str, label: str) -> None:
     (line,) = axes.plot(*([point[key] for point in row["curve"]] for key in ("alpha", name)), label=label)
     axes.plot(row["alpha"], row[name], "o", color=line.get_color())
-    axes.set(xlabel="α (dots: calibrated)", ylabel=name)
+    axes.set_xlabel("α (dots: calibrated)")
+
+
+def _label(metric: str, split: str, result: Result) -> str:
+    return f"{split} {quantity(metric, result).label}"
 
 
 def _strip(samples: Samples, index: int) -> Row:
     outputs = samples[f"outputs/{index}"]
     steps = [(f"α = {step / (len(outputs) - 1):g}", output) for step, output in enumerate(outputs)]
-    return [*steps, ("α-map, 0 to 1 across", samples[f"ramp/{index}"]), ("original", samples["clean"])]
+    return [*steps, ("α-map, 0 to 1 across", samples[f"ramp/{index}"]), ("original (validation)", samples["clean"])]
 
 
 def _panels(count: int) -> tuple[Figure, list[Axes]]:

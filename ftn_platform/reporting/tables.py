@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from ftn_platform.reporting.units import quantity
+
 Result = Mapping[str, Any]
 """An entry of `models` in the output of `ftn sweep --json`."""
 Samples = Mapping[str, Tensor]
@@ -73,11 +75,13 @@ def paper_tables(results: Sequence[Result], headline: str) -> dict[str, Table]:
         ]
         for result in results
     )
+    title = f"{quantity(headline, results[0]).label} per level on the {split} images"
+    score = f"whole-path validation {quantity('score', results[0]).label}"
     return {
-        f"{headline} per level on the {split} images, at the calibrated α": per_level(headline),
-        f"{headline} per level on the {split} images, at the best α for those images": per_level(f"best_{headline}"),
+        f"{title}, at the calibrated α": per_level(headline),
+        f"{title}, at the best α for those images": per_level(f"best_{headline}"),
         "The path": (
-            ["variant", "validation score", "collapsed", "best α from linear", "filter MAE", "filter cosine"],
+            ["variant", score, "collapsed", f"{split} best α from linear", "filter MAE", "filter cosine"],
             list(paths) + ([["do nothing", nothing[0], "", "", "", ""]] if nothing else []),
         ),
         "Cost, for a 256×256 input": (

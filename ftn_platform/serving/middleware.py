@@ -14,12 +14,13 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ftn_platform.errors import UserError
+from ftn_platform.serving.assets import ASSETS
 from ftn_platform.serving.model import ModelWatcher
 from ftn_platform.serving.options import is_loopback
 from ftn_platform.serving.prometheus import Metrics
 
 # The page holds nothing of the model, and has to load before it can ask for the token.
-_PUBLIC_PATHS = ("/healthz", "/readyz", "/", "/page.css", "/page.js")
+_PUBLIC_PATHS = ("/healthz", "/readyz", *ASSETS)
 _SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src blob: data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",

@@ -1,6 +1,7 @@
 """The model that a server runs, and its replacement when a registry alias moves."""
 
 import logging
+import math
 import threading
 from concurrent.futures import Executor
 from functools import lru_cache, partial
@@ -12,6 +13,7 @@ from ftn_platform import storage
 from ftn_platform.images import Picture
 from ftn_platform.inference import Dial, Processor, load_folder, to_best_device
 from ftn_platform.inference.saved_model import DESCRIPTION
+from ftn_platform.networks.network import MAX_RECEPTIVE_RADIUS
 
 _KEPT_FOLDS = 4
 _BACKOFF_FACTOR = 5
@@ -39,8 +41,17 @@ class Model:
         with download_model(version.address) as downloaded:
             return cls(load_folder(downloaded), version.name, str(version.number))
 
-    def apply(self, picture: Picture, alpha: float | Picture) -> Picture:
-        return (Processor(self.dial, alpha) if isinstance(alpha, Picture) else self._at(alpha))(picture)
+    def apply(self, picture: Picture, alpha: float) -> Picture:
+        return self._at(alpha)(picture)
+
+    def apply_map(self, picture: Picture, alpha_map: Picture, ends: tuple[float, float]) -> Picture:
+        return Processor(self.dial, alpha_map, ends=ends)(picture)
+
+    def estimate(self, picture: Picture, file: bytes) -> dict[str, Any]:
+        """The level of `picture`, which was read from `file`, and the α that `level=auto` gives it."""
+        level = self.dial.estimate_level(picture, file)
+        nearest = self.dial.level_table.clamp(level)
+        return {"level": level, "alpha": self.dial.alpha_for(nearest), "in_range": level == nearest}
 
     def warm(self) -> None:
         """Makes the first, slow calls, and raises if the model cannot run or its output is not finite."""
@@ -49,14 +60,23 @@ class Model:
             self.apply(noise, alpha)
 
     def describe(self) -> dict[str, Any]:
-        dial = self.dial
+        dial, traits = self.dial, self.dial.traits
         return {
             "name": self.name,
             "version": self.version,
             "task": dial.task and dial.task.name,
             "method": dial.method.label,
-            "scale": dial.traits.scale,
-            "calibration": dial.calibration and dial.calibration.model_dump(),
+            "scale": traits.scale,
+            "alpha_range": dial.alpha_range,
+            "off_alpha": dial.off_alpha,
+            "level_table": dial.calibration and dial.level_table.model_dump(include={"levels", "alphas"}),
+            "estimates": dial.estimates,
+            "cropping": {
+                "margin": traits.reach or MAX_RECEPTIVE_RADIUS,
+                "multiple": math.lcm(traits.multiple, traits.padding),
+                "exact": traits.reach is not None and traits.local and not traits.pools,
+            },
+            "calibration": dial.calibration and dial.calibration.model_dump(include={"levels", "alphas"}),
         }
 
 

@@ -13,6 +13,7 @@ from starlette.types import Message
 
 from ftn_platform.errors import UserError, unknown
 from ftn_platform.images import Picture, decode, format_of
+from ftn_platform.serving.kept_uploads import KEY_HEADER, KeptUploads
 from ftn_platform.serving.options import Limits
 
 UPLOAD_SECONDS = 60
@@ -31,17 +32,22 @@ class Upload:
         return decode(self.content, self.name)
 
 
-async def read_uploads(request: Request, limits: Limits, scale: int) -> tuple[Upload, Upload | None]:
+async def read_uploads(request: Request, limits: Limits, scale: int, kept: KeptUploads) -> tuple[Upload, Upload | None]:
     """The image, which the model enlarges by `scale`, and the α-map if there is one. Neither is decoded yet."""
     try:
         async with asyncio.timeout(UPLOAD_SECONDS):
             files = await _files(_bounded(request, limits))
     except TimeoutError:
         raise HTTPException(408, f"The upload took over {UPLOAD_SECONDS} seconds. Send a smaller file.") from None
+    key = request.headers.get(KEY_HEADER)
+    if key is not None and not files.get("image"):
+        files["image"] = kept.find(key)
     if not files.get("image"):
         raise UserError("There is no image. Send it as the body, or as the file 'image' of a multipart form.")
     image = _checked(FIELDS["image"], files["image"], limits.max_megapixels / scale**2)
     mask = _checked(FIELDS["alpha_map"], files["alpha_map"], limits.max_megapixels) if "alpha_map" in files else None
+    if key is not None:
+        kept.keep(key, image.content)
     return image, mask
 
 
@@ -68,11 +74,13 @@ async def _files(request: Request) -> dict[str, bytes]:
         return {"image": await request.body()}
     files = {}
     async with request.form(max_files=len(FIELDS), max_fields=len(FIELDS)) as form:
-        for name, value in form.items():
+        for name, value in form.multi_items():
             if not isinstance(value, UploadFile):
                 raise UserError(f"The form's '{name}' is not a file. Send images as files, and the rest in the query.")
             if name not in FIELDS:
                 raise unknown("file", name, FIELDS)
+            if name in files:
+                raise UserError(f"The form has the file '{name}' twice. Send one image with each request.")
             files[name] = await value.read()
     return files
 

@@ -116,7 +116,8 @@ class Recorder:
             files["tables.md"] = tables(models, headline).encode()
             for name, content in files.items():
                 storage.write_atomically(folder / name, content)
-            files["report.html"] = report_page(plan.name, models, samples, headline, files, self._failures).encode()
+            page = report_page(plan.name, self._parent, models, samples, headline, files, self._failures)
+            files["report.html"] = page.encode()
             files["ranking.json"] = json.dumps(models, indent=1).encode()
             for name, content in files.items():
                 tracker.attach(self._parent, name, content)

@@ -10,6 +10,8 @@ def test_the_report_is_the_one_logged_to_the_sweep_and_needs_no_other_file(cli, 
     assert answer["run_id"] == swept[1].run_id
     assert page == Path(client.download_artifacts(answer["run_id"], "report.html")).read_text("utf-8")
     assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert answer["run_id"] in page
+    assert re.search(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC", page)
     assert "&lt;script&gt;alert(1)" in page
     assert "<script>alert" not in page
     assert cli("report", "study", "--run", "0" * 32).status == 2

@@ -9,7 +9,13 @@ def test_a_sweep_leaves_the_papers_tables_and_figures_and_names_stay_text(pipeli
     variants = {"_<b>$\\oops$|": pipeline(metrics), "cfsnet": pipeline(metrics, "method.name=cfsnet")}
     outcome = sweep(variants)
     files = {path.name: path.read_bytes() for path in Path(outcome.comparison).iterdir()}
-    assert files.keys() == {"tables.md", "alpha-curves.png", "colour-shift.png", "strips.png"}
+    assert files.keys() == {
+        "tables.md",
+        "alpha-curves.png",
+        "alpha-curves-validation.png",
+        "colour-shift.png",
+        "strips.png",
+    }
     assert Image.open(io.BytesIO(files["strips.png"])).width == 9 * 192
 
     tables = files["tables.md"].decode()

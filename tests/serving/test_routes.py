@@ -74,6 +74,72 @@ def test_a_reply_keeps_the_metadata_that_apply_keeps(serve, cli, photo):
     assert b"The artist" in reply.content
 
 
+def pixels(reply):
+    assert reply.status_code == 200, reply.text
+    return np.asarray(Image.open(io.BytesIO(reply.content)), int)
+
+
+def test_a_maps_black_and_white_can_stand_for_any_alpha(serve, photo):
+    client, mask = serve(), png(np.uint8([[0] * 8 + [255] * 8]))
+    mixed = pixels(client.post("/v1/apply?map_black=1&map_white=-1", files={"image": photo, "alpha_map": mask}))
+    assert abs(mixed - pixels(client.post("/v1/apply?alpha=1", content=photo)))[:, :14].max() <= 1
+    assert np.array_equal(mixed[:, 36:], np.asarray(Image.open("in.png"))[:, 36:])
+
+
+def test_an_upload_is_kept_for_its_key_alone_and_within_a_bound(serve, photo, monkeypatch):
+    keys = [{"x-upload-key": f"{number:032x}"} for number in range(3)]
+    with serve(max_megabytes=1.2 * len(photo) / 1e6) as client:
+
+        def statuses():
+            return [client.post("/v1/apply?alpha=1", headers=key).status_code for key in keys]
+
+        first = client.post("/v1/apply?alpha=1", content=photo, headers=keys[0])
+        assert client.post("/v1/apply?alpha=1", headers=keys[0]).content == first.content
+        assert (statuses(), client.post("/v1/apply?alpha=1").status_code) == ([200, 410, 410], 400)
+        for key in keys[1:]:
+            client.post("/v1/inspect", content=photo, headers=key)
+        assert statuses() == [410, 200, 200]
+
+    monkeypatch.setattr("ftn_platform.serving.kept_uploads.KEPT_SECONDS", 0)
+    client = serve()
+    client.post("/v1/inspect", content=photo, headers=keys[0])
+    assert statuses() == [410] * 3
+
+
+def test_an_image_is_inspected_and_decoded_as_apply_would_take_it(serve, photo):
+    client, noise = serve(), png(np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8))
+    for content, in_range in ((photo, True), (noise, False)):
+        estimate = client.post("/v1/inspect", content=content).json()["estimate"]
+        assert (estimate["in_range"], estimate["level"] <= 80) == (in_range, in_range)
+        assert str(estimate["alpha"]) == client.post("/v1/apply?level=auto", content=content).headers["x-alpha"]
+
+    (exif := Image.Exif())[274] = 6
+    (small := Image.open("in.png").crop((0, 0, 12, 8))).save("turned.tiff", exif=exif)
+    turned = Path("turned.tiff").read_bytes()
+    found = client.post("/v1/inspect", content=turned).json()
+    assert (found["format"], found["width"], found["height"], found["estimate"]) == ("tiff", 8, 12, None)
+    assert "16×16" in found["problem"]
+    assert np.array_equal(pixels(client.post("/v1/decode", content=turned)), np.rot90(small, -1))
+    assert client.post("/v1/inspect", content=photo[:-500]).status_code == 400
+
+
+@pytest.mark.parametrize("method", [ftn.FTN(), ftn.CFSNet()], ids=["folds", "adds layers"])
+def test_a_crop_with_the_described_margin_gives_the_whole_images_output(disturb, method):
+    model = Model(disturb(ftn.attach(ftn.build_network("adafm-net", channels=8, blocks=1), method)), "dial", "1")
+    image = np.random.default_rng(0).integers(0, 256, (9, 121, 3), np.uint8)
+    whole, cropping = model.apply(Picture(image), 0.7).pixels.astype(int), model.describe()["cropping"]
+    margin, multiple = cropping["margin"], cropping["multiple"]
+    assert cropping["exact"]
+
+    @given(st.integers(0, 120), st.integers(1, 40))
+    def check(left, width):
+        start, stop = max((left - margin) // multiple * multiple, 0), -(-(left + width + margin) // multiple) * multiple
+        part = model.apply(Picture(image[:, start:stop]), 0.7).pixels[:, left - start :][:, :width]
+        assert abs(part - whole[:, left : left + width]).max() <= 1
+
+    check()
+
+
 @pytest.mark.parametrize("method", [ftn.FTN(), ftn.CFSNet()], ids=["folds", "adds layers"])
 def test_requests_with_different_alpha_do_not_affect_each_other(serve, disturb, photo, method):
     alphas = [step / 7 for step in range(8)]
@@ -108,7 +174,14 @@ def test_a_mistake_gets_a_4xx_with_its_cause_and_the_version(serve, photo):
         ("alpha=0&level=30", {"content": photo}, 400, "exactly one"),
         ("alpha=0", {"files": {"image": photo, "alpha_map": photo}}, 400, "exactly one"),
         ("alpah=1", {"content": photo}, 400, "Did you mean 'alpha'?"),
-        ("alpha=1.1", {"content": photo}, 400, "less than or equal to 1"),
+        ("alpha=1.1", {"content": photo}, 400, "from -1 to 1"),
+        ("alpha=0.2&alpha=0.8", {"content": photo}, 400, "'alpha' more than once"),
+        ("alpha=0&format=png&format=bmp", {"content": photo}, 400, "'format' more than once"),
+        ("alpha=0", {"files": [("image", photo), ("image", photo)]}, 400, "'image' twice"),
+        ("alpha=0&map_black=0.5", {"content": photo}, 400, "apply to an α-map"),
+        ("map_white=2", {"files": {"image": photo, "alpha_map": photo}}, 400, "from -1 to 1"),
+        ("alpha=0", {"content": photo, "headers": {"x-upload-key": "1234"}}, 400, "32 random"),
+        ("alpha=0", {"headers": {"x-upload-key": "0" * 32}}, 410, "Send the image again"),
         ("alpha=nan", {"content": photo}, 400, "finite"),
         ("level=85", {"content": photo}, 400, "from 0 to 80"),
         ("alpha=1&format=gif", {"content": photo}, 400, "'png'"),
@@ -176,9 +249,9 @@ def test_with_no_token_only_this_machines_own_pages_are_answered(serve):
 
 def test_a_token_guards_all_but_the_probes_and_the_page(serve):
     client = serve(token=TOKEN)
-    for path in ("/healthz", "/readyz", "/", "/page.js"):
+    for path in ("/healthz", "/readyz", "/", "/page.js", "/viewer.js"):
         assert client.get(path, headers={"host": "pod.example"}).status_code == 200
-    for path in ("/v1/model", "/metrics", "/openapi.json", "/v1/apply"):
+    for path in ("/v1/model", "/metrics", "/openapi.json", "/v1/apply", "/v1/inspect", "/v1/decode"):
         for wrong in ("", f"Basic {TOKEN}", f"Bearer {TOKEN}x", "Bearer é".encode()):
             assert client.get(path, headers={"authorization": wrong}).status_code == 401
     assert client.get("/v1/model", headers={"authorization": f"Bearer {TOKEN}"}).status_code == 200

@@ -1,8 +1,6 @@
 """Real servers on a real sweep's models."""
 
-import base64
 import http.client
-import io
 import itertools
 import json
 import os
@@ -20,18 +18,15 @@ import psutil
 import pytest
 import requests
 import torch
-from PIL import Image
-from playwright.sync_api import expect
 
 import ftn_platform as ftn
-from ftn_platform.tracking import find_version, tracking_uri
+from ftn_platform.tracking import tracking_uri
 
 from ..processes import PATIENCE, Process, answers, free_port
 
 pytestmark = pytest.mark.service
 
 CHAMPION = "models:/study@champion"
-TOKEN = "a-token-for-this-test"
 
 
 @contextmanager
@@ -158,61 +153,9 @@ def test_limits_hold_and_memory_stays_flat(dial, photo):
         server.ends()
 
 
-DROP = """([name, text]) => {
-    const dataTransfer = new DataTransfer();
-    dataTransfer.items.add(new File([Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0))], name));
-    document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
-}"""
-
-
 def test_the_builder_refuses_to_start_without_a_token(python):
     answer = python("-c", "from ftn_platform.serving.application import build; build({'model': 'models:/study/1'})")
     assert "needs a token" in answer.err
-
-
-def test_the_page_takes_a_token_a_photo_a_strength_and_a_painting(outcome, page, photo, applied, monkeypatch):
-    def drop(name, content):
-        page.evaluate(DROP, [name, base64.b64encode(content).decode()])
-
-    def download():
-        with page.expect_download() as started:
-            page.get_by_role("button", name="Download").click()
-        return Path(started.value.path()).read_bytes()
-
-    def pixels(content):
-        return np.asarray(Image.open(io.BytesIO(content)), int)
-
-    weak, strong = (applied(CHAMPION, "--alpha", alpha) for alpha in (0, 1))
-    monkeypatch.setenv("FTN_SERVE_TOKEN", TOKEN)
-    with serving() as (_, address):
-        assert requests.get(f"{address}/v1/model", timeout=PATIENCE).status_code == 401
-        page.goto(address)
-        page.get_by_label("needs a token").fill(TOKEN)
-        page.get_by_role("button", name="Use token").click()
-        expect(page.get_by_text(f"version {find_version(CHAMPION).number} · denoise")).to_be_visible()
-
-        drop("notes.txt", b"no picture")
-        expect(page.get_by_role("alert")).to_contain_text("not a PNG")
-        drop("<img src=x onerror=alert(1)>.png", photo.read_bytes())
-        for alpha, expected in (("1", strong), ("0", weak)):
-            page.get_by_label("Strength").fill(alpha)
-            assert download() == expected
-
-        page.get_by_label("Brush size").fill("200")
-        box = page.locator("#mask").bounding_box()
-        for x in (40, 160, 280):
-            page.mouse.move(box["x"] + x, box["y"] + 1)
-            page.mouse.down()
-            page.mouse.move(box["x"] + x, box["y"] + box["height"] - 1, steps=3)
-            page.mouse.up()
-        expect(page.get_by_role("status").last).to_contain_text("Made by version")
-        painted = pixels(download())
-        from_weak, from_strong = (abs(painted - pixels(end)) for end in (weak, strong))
-        assert from_strong[:, :10].mean() < from_weak[:, :10].mean() / 2
-        assert from_weak[:, -10:].max() <= 1
-        page.get_by_role("button", name="Clear painting").click()
-        assert download() == weak
-    assert page.outside == []
 
 
 def test_mlflow_serves_the_same_version_with_alpha_as_a_parameter(outcome):

@@ -1,8 +1,7 @@
-"""`ftn ui` and the report in a real browser."""
+"""`ftn ui` in a real browser."""
 
 import re
 import sys
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -37,21 +36,3 @@ def test_the_printed_link_compares_the_dials_and_a_version_leads_to_its_run(outc
         page.get_by_text("pictures").click()
         page.get_by_text("samples.png").click()
         expect(page.locator("img[src^='blob:']").first).to_be_visible()
-
-
-def test_the_reports_slider_changes_every_variants_picture(outcome, cli, page):
-    page.goto(Path(cli("report", "study", "--json").json["report"]).as_uri())
-    expect(page.locator("#ranking td:nth-child(2)")).to_contain_text([model["variant"] for model in outcome["models"]])
-
-    def shown(side):
-        return page.locator(f"img.{side}").evaluate_all("images => images.map(image => image.src)")
-
-    page.get_by_label("Strength").fill("0")
-    before, weak = shown("before"), shown("after")
-    page.get_by_label("Strength").fill("5")
-    expect(page.locator("#shown")).to_have_text("α = 1")
-    assert (len(set(weak)), len({*weak, *shown("after")}), shown("before")) == (1, 3, before)
-    page.get_by_label("Input level").select_option("80")
-    assert shown("before") != before
-    page.wait_for_function("() => [...document.images].every(image => image.naturalWidth > 0)")
-    assert page.outside == []
