@@ -12,6 +12,7 @@ from upath import UPath
 from ftn_platform import storage
 from ftn_platform.errors import JobError, UserError, root_cause
 from ftn_platform.inference import Dial
+from ftn_platform.inference.own_networks import describe_base
 from ftn_platform.networks import (
     METADATA_KEY,
     ExportMetadata,
@@ -63,7 +64,7 @@ def base_checkpoint(dial: Dial) -> bytes:
 def _metadata(dial: Dial, alpha: float | None, rebuilds: bool = False) -> ExportMetadata:
     """With `rebuilds`, it also describes the network."""
     values: dict[str, Any] = {"alpha": alpha}
-    if rebuilds and (architecture := architecture_of(dial.network)) and not isinstance(architecture, Pretrained):
+    if rebuilds and (architecture := describe_base(dial)) and not isinstance(architecture, Pretrained):
         values["network"] = architecture.model_dump(mode="json")
     if (task := dial.task) and dial.calibration:
         table = dial.level_table

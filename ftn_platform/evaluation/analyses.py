@@ -53,6 +53,8 @@ def filter_distance(dial: Dial) -> dict[str, float]:
         [layer.weight.flatten(1) for layer in network.modules() if isinstance(layer, FILTER_LAYERS)]
         for network in (dial.network, dial.fold(1))
     )
+    if any(weight.is_meta for weight in base):  # A stored graph derives these filters at run time.
+        return {}
     errors = torch.cat([(one - other).abs().flatten() for one, other in zip(base, adapted, strict=True)])
     cosines = torch.cat([torch.cosine_similarity(one, other, dim=1) for one, other in zip(base, adapted, strict=True)])
     return {"filter_mae": errors.mean().item(), "filter_cosine": cosines.mean().item()}

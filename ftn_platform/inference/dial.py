@@ -18,12 +18,12 @@ from ftn_platform.config import Settings
 from ftn_platform.errors import UserError
 from ftn_platform.images import Picture
 from ftn_platform.inference.estimator import Estimator
+from ftn_platform.inference.own_networks import describe_base
 from ftn_platform.inference.saved_model import read_model, write_model
 from ftn_platform.methods import METHODS, Method, WeightAdapter, check_gradient_flow, training_mode
 from ftn_platform.networks import (
     Network,
     Traits,
-    architecture_of,
     clone,
     input_channels,
     is_built_in,
@@ -209,7 +209,7 @@ class Dial(nn.Module):
     def save(self, folder: str | os.PathLike[str] | UPath) -> None:
         """Writes the base, the adapter, the task, the calibration and the estimator for `ftn.load`."""
         parts = {
-            "network": architecture_of(self.network),
+            "network": describe_base(self),
             "method": self.method,
             "task": self.task,
             "calibration": self.calibration,
@@ -246,7 +246,10 @@ def load_folder(folder: str | os.PathLike[str] | UPath, network: nn.Module | Non
     description, tensors = read_model(storage.locate(folder))
     if network is None:
         if description["network"] is None:
-            raise UserError(f"{folder} is built on a network of your own. Load it with ftn.load(…, network=net).")
+            raise UserError(
+                f"{folder} is built on a network of your own, and holds no graph of it. Load it with "
+                "ftn.load(…, network=net). Saving it again then adds the graph, or says why it cannot."
+            )
         base = {key.removeprefix("network."): value for key, value in tensors.items() if key.startswith("network.")}
         network = stored_architecture(description["network"]).build_for(base)
     dial = Dial(network, METHODS.resolve(description["method"]))

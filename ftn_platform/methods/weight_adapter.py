@@ -49,6 +49,14 @@ class WeightAdapter(Adapter):
             if any(parameter in transitions for parameter in layer.parameters(recurse=False))
         ]
         self.stacks = list(stacks.values())
+        adapted = {weight: name for name, weight in named_weights(network).items() if weight in transitions}
+        self._names = {
+            f"{prefix}.{key}".lstrip("."): adapted[weight]
+            for prefix, layer in network.named_modules()
+            for key, weight in (*layer._parameters.items(), *layer._buffers.items())
+            if weight in adapted
+        }
+        """For each place where a weight is registered, its first name."""
         self.transitions = nn.ModuleList(
             transition(torch.Size([len(names), *shape])) for (transition, shape), names in stacks.items()
         )
@@ -65,24 +73,27 @@ class WeightAdapter(Adapter):
 
     def forward(self, network: nn.Module, x: Tensor, alpha: Tensor) -> Tensor:
         if alpha.ndim == 0:
-            return functional_call(network, self.weights(network, alpha), (x,))
+            return self._call(network, self.weights(network, alpha), x)
         mixed = mix_layers(network, self.layers, self.weights(network, 1.0), x, alpha)
         return mix_outputs(partial(self, network), x, alpha) if mixed is None else mixed
+
+    def _call(self, network: nn.Module, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
+        # torch's own tying swaps twice in a module that has two names, and leaves these weights in it afterwards.
+        placed = {place: weights[name] for place, name in self._names.items() if name in weights}
+        return functional_call(network, placed, (x,), tie_weights=False)
 
     def gradient_flow(self, network: nn.Module, x: Tensor) -> GradientFlow:
         learned = dict(network.named_parameters())
         given = {name: weight.detach() for name, weight in self.weights(network, 1.0).items() if name in learned}
         leaves = {name: weight.clone().requires_grad_() for name, weight in given.items()}
-        output = functional_call(network, dict(leaves), (x.clone(),))
+        output = self._call(network, leaves, x.clone())
         if output.requires_grad:
             output.sum().backward()
         overwritten = {name for name in given if not torch.equal(leaves[name], given[name])}
         no_gradient = {name for name, leaf in leaves.items() if leaf.grad is None}
         with torch.no_grad():
             moved = {name: weight + (name in no_gradient) for name, weight in given.items()}
-            used = bool(no_gradient) and not torch.allclose(
-                functional_call(network, moved, (x.clone(),)), output, atol=1e-4
-            )
+            used = bool(no_gradient) and not torch.allclose(self._call(network, moved, x.clone()), output, atol=1e-4)
         return GradientFlow(
             _owners(no_gradient | overwritten), _owners(overwritten | no_gradient if used else overwritten)
         )

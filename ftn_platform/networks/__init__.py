@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ftn_platform.config import Registry
+from ftn_platform.config import Registry, validate
 from ftn_platform.networks.adafm_net import AdaFMNet
 from ftn_platform.networks.cfsnet_backbone import CFSNet10, CFSNet30
 from ftn_platform.networks.esrgan import ESRGAN
+from ftn_platform.networks.graph import Graph
 from ftn_platform.networks.network import Architecture, Network, Traits
 from ftn_platform.networks.pooling import Moments, ReplacedStatistics
 from ftn_platform.networks.pretrained import Pretrained
@@ -34,7 +35,9 @@ def build_network(name: str, **options: Any) -> Network:
 
 
 def stored_architecture(description: Mapping[str, Any]) -> Architecture:
-    """The architecture that a saved model or an export describes."""
+    """The architecture that a saved model or an export describes. Only they can hold a graph."""
+    if description["name"] == "graph":
+        return validate(Graph, description, "network")
     return NETWORKS.resolve(description)
 
 

@@ -86,6 +86,8 @@ def _group_norm(
 _REPLACEMENTS: dict[Any, Callable[..., Tensor | None]] = {
     torch.mean: _mean,
     Tensor.mean: _mean,
+    torch.ops.aten.mean.dim: _mean,
+    torch.ops.aten.adaptive_avg_pool2d.default: _average_pool,
     functional.adaptive_avg_pool2d: _average_pool,
     functional.instance_norm: _instance_norm,
     functional.group_norm: _group_norm,

@@ -17,16 +17,13 @@ from upath import UPath
 from ftn_platform import storage
 from ftn_platform.errors import UserError
 from ftn_platform.networks.network import Architecture, Network, Traits
-from ftn_platform.networks.probe import M, clone, fastest_layout, probe_input, with_tiling
+from ftn_platform.networks.probe import TILE_ALIGNMENT, M, clone, fastest_layout, probe_input, with_tiling
 from ftn_platform.networks.state_files import ExportMetadata, decode_state
 
 if TYPE_CHECKING:
     from spandrel import ImageModelDescriptor
 
 MAX_CHECKPOINT_BYTES = 8_000_000_000
-
-# Tiles start at multiples of this, which suits the strides and attention windows of most networks.
-_ALIGNMENT = 16
 
 _STORED_COPY = re.compile(r"/pretrained/(?P<hash>[0-9a-f]{16})/[^/]+$")
 
@@ -175,7 +172,7 @@ class PretrainedNetwork(Network):
     @cached_property
     def traits(self) -> Traits:
         window = getattr(self.model, "window_size", 1)  # SwinIR's is 7 for JPEG, which its size needs leave out.
-        multiple = math.lcm(self._sizes.multiple_of, _ALIGNMENT, window if isinstance(window, int) else 1)
+        multiple = math.lcm(self._sizes.multiple_of, TILE_ALIGNMENT, window if isinstance(window, int) else 1)
         layout = fastest_layout(self, self._channels)
         return with_tiling(self, Traits(colours=self._channels, scale=self._scale, multiple=multiple, layout=layout))
 

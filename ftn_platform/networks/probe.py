@@ -18,6 +18,9 @@ from ftn_platform.errors import UserError
 from ftn_platform.networks.network import MAX_RECEPTIVE_RADIUS, Architecture, Network, Traits
 from ftn_platform.networks.pooling import Moments, ReplacedStatistics
 
+TILE_ALIGNMENT = 16
+"""Tiles start at multiples of this, which suits the strides and attention windows of most networks."""
+
 _SIDE = 64
 
 M = TypeVar("M", bound=nn.Module)

@@ -123,8 +123,7 @@ def test_a_foreign_base_needs_a_network_of_its_structure():
 def test_an_edited_built_in_network_is_not_rebuilt_as_the_original(dial):
     dial.network.tail[2] = nn.Tanh()
     dial.save("dial")
-    with pytest.raises(ftn.UserError, match="network=net"):
-        ftn.load("dial")
+    torch.testing.assert_close(ftn.load("dial")(X, alpha=1), dial(X, alpha=1))
 
 
 @pytest.mark.parametrize("bypassed", [False, True])

@@ -80,6 +80,13 @@ def test_normalised_weights_are_adapted_through_what_they_derive_from(derive):
     assert moved(ftn.attach(network, ftn.FTN())) == {name for name, _ in network.named_parameters()}
 
 
+def test_a_module_that_is_used_twice_keeps_its_base_weights():
+    network = nn.Sequential(layer := nn.Conv2d(3, 3, 1), nn.Tanh(), layer)
+    model = ftn.attach(network, ftn.FTN())
+    assert moved(model) == {"0.weight", "0.bias"}
+    assert torch.equal(model(X, alpha=0), network(X))
+
+
 class Habit(nn.Module):
     def __init__(self, habit):
         super().__init__()
