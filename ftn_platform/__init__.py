@@ -20,9 +20,11 @@ if TYPE_CHECKING:
         adapt,
         attach,
         build_network,
+        calibrate,
         export,
         load,
         promote,
+        register,
         rollback,
         trainable,
     )
@@ -40,9 +42,11 @@ __all__ = [
     "adapt",
     "attach",
     "build_network",
+    "calibrate",
     "export",
     "load",
     "promote",
+    "register",
     "rollback",
     "trainable",
 ]

@@ -1,19 +1,18 @@
 """The Python interface. Training and MLflow are imported only by the calls that need them."""
 
 import os
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import torch
+from torch import Tensor
 
-from ftn_platform.config import Pipeline, flatten, load_pipeline, override, validate
+from ftn_platform.config import load_pipeline
 from ftn_platform.errors import JobError, UserError
 from ftn_platform.exporting import export
 from ftn_platform.inference import Dial, attach
 from ftn_platform.methods import DNI, FTN, AdaFM, CFSNet, DynamicNet, FullFTN
 from ftn_platform.model_sources import load, with_checkpoint_files
-from ftn_platform.networks import build_network, clone
+from ftn_platform.networks import build_network
 from ftn_platform.promotion import TOLERANCE
 
 __all__ = [
@@ -29,68 +28,63 @@ __all__ = [
     "adapt",
     "attach",
     "build_network",
+    "calibrate",
     "export",
     "load",
     "promote",
+    "register",
     "rollback",
     "trainable",
 ]
 
 Location = str | os.PathLike[str]
 
-_ADAPT_KEYS = (
-    *("seed", "storage", "task.", "adaptation.", "training.", "evaluation.", "resources.gpus_per_worker"),
-    *("data.patch", "data.batch", "data.pool", "data.shuffle_colours"),
-)
-
 
 def adapt(
     model: Dial,
-    train: Location,
+    train: Location | Iterable[Any],
     levels: tuple[float, float],
     *,
-    validation: Location | None = None,
+    validation: Location | Iterable[Any] | None = None,
     steps: int | None = None,
+    loss: Callable[..., Tensor] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Runs phase 2 and calibration in this process, and returns the α-sweep on the validation images.
 
-    `levels` are the base network's level and the level for α = 1. `settings` are further pipeline
+    `train` and `validation` are clean images, or loaders of (degraded, clean, level). `levels` are the base network's
+    level and the level for α = 1. `loss(output, clean)` replaces the task's. `settings` are further pipeline
     keys, such as `{"task.clip": False}`. If training fails, `model` stays as it was.
     """
-    from ftn_platform.progress import StepBars
-    from ftn_platform.recipe import resolve
-    from ftn_platform.training import Progress, Workers
-    from ftn_platform.training import train as fit
-    from ftn_platform.workflow.job import adapt_and_calibrate
-    from ftn_platform.workflow.plan import splits_of
+    from ftn_platform.workflow.adapting import adapt_in_place
 
-    if not isinstance(model, Dial):
-        raise UserError("adapt takes a dial. Make one with model = ftn.attach(net, ftn.FTN()).")
-    for key in flatten(settings or {}):
-        if not key.startswith(_ADAPT_KEYS):
-            raise UserError(f"{key} has no effect in ftn.adapt. Its settings are: {', '.join(_ADAPT_KEYS)}")
-    own = {"name": "adapt", "task": model.task.model_dump() if model.task else {"name": "denoise"}}
-    given = {
-        "method": model.method.model_dump(),
-        "task.levels": levels,
-        "data": {"train": str(train), "validation": validation and str(validation)},
-        "adaptation": {} if steps is None else {"steps": steps},
-    }
-    pipeline = resolve(validate(Pipeline, override(own, settings or {}, given)), model.traits)
-    splits = splits_of(pipeline)
-    workers = Workers(pipeline.resources.gpus_per_worker, alone=True)
-    trained = clone(model)
-    with StepBars() as bars, torch.autocast(workers.device.type, enabled=False):  # The caller may be in autocast.
+    return adapt_in_place(model, train, validation, levels, steps, loss, settings or {})
 
-        def observe(event: object) -> None:
-            if isinstance(event, Progress):
-                bars.advance(model.method.label, event.step, pipeline.adaptation.steps, event.metrics)
 
-        report = adapt_and_calibrate(trained, pipeline, splits, workers, partial(fit, report=observe))
-    model.adapter.load_state_dict(trained.adapter.state_dict())
-    model.task, model.calibration, model.estimator = trained.task, trained.calibration, trained.estimator
-    return report.as_json()
+def calibrate(
+    model: Dial,
+    images: Location | Iterable[Any],
+    levels: tuple[float, float] | None = None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Gives a dial that you trained yourself its task, levels and estimator, and returns the α-sweep on `images`.
+
+    These are clean images, or a loader of (degraded, clean, level). `levels` default to the model's. No weight changes.
+    """
+    from ftn_platform.workflow.adapting import adapt_in_place
+
+    return adapt_in_place(model, None, images, levels, None, None, settings or {})
+
+
+def register(folder: Location, name: str, *, data: Location | None = None) -> dict[str, Any]:
+    """Makes a saved model the next version of `name`. Returns what `ftn register --json` prints.
+
+    It is scored on `data`, or else on the images that calibrated it.
+    """
+    from ftn_platform.promotion import registration
+
+    return registration.register(folder, name, data)
 
 
 def promote(

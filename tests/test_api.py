@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 from torch import nn
@@ -71,3 +73,77 @@ def test_mistakes_are_named(photos, dial):
         ftn.adapt(ftn.attach(nn.Conv2d(3, 5, 3), ftn.FTN()), photos / "train", (20, 80))
     with pytest.raises(ftn.UserError, match="attach takes"):
         ftn.attach(dial.network, ftn.FTN)
+
+
+def smoother():
+    network = nn.Conv2d(3, 3, 3, padding=1, padding_mode="replicate")
+    nn.init.dirac_(network.weight)
+    nn.init.zeros_(network.bias)
+    return ftn.attach(network, ftn.DNI())
+
+
+def noisy(levels):
+    """A batch of flat images, one at each level."""
+    clean, level = torch.rand(len(levels), 3, 1, 1).expand(-1, -1, 16, 16) / 2 + 0.25, torch.tensor(levels)
+    return clean + torch.randn(clean.shape) * level.view(-1, 1, 1, 1) / 255, clean, level
+
+
+def test_adapt_learns_from_a_loader_with_a_loss_of_ones_own():
+    model, seen = smoother(), set()
+
+    def loss(output, clean, level):
+        seen.add(level.item())
+        return (output - clean).abs()
+
+    train, validation = ([noisy([5.0, 30.0, 60.0]) for _ in range(3)] for _ in range(2))
+    settings = {"adaptation.learning_rate": 1e-2, "training.validations": 1}
+    report = ftn.adapt(model, train, (5, 60), validation=validation, steps=60, loss=loss, settings=settings)
+    assert (seen, model.task.name, model.calibration.levels) == ({5, 30, 60}, "paired", (5, 30, 60))
+    assert report["levels"][-1]["psnr"] > report["levels"][-1]["input_psnr"] + 2
+
+
+def test_each_image_of_a_batch_trains_at_its_own_level():
+    model, (degraded, clean, levels) = smoother(), noisy([5.0, 20.0, 60.0, 60.0])
+    reference = smoother()
+    outputs = torch.cat([reference(x[None], alpha=(level - 5) / 55) for x, level in zip(degraded, levels, strict=True)])
+    nn.functional.mse_loss(outputs, clean).backward()
+    settings = {"training.precision": "fp32", "training.validations": 0}
+    ftn.adapt(model, [(degraded, clean, levels)], (5, 60), steps=1, loss=nn.MSELoss(), settings=settings)
+    for moved, own in zip(model.adapter.parameters(), reference.adapter.parameters(), strict=True):
+        assert torch.equal(moved.sign(), -own.grad.sign())  # Adam's first step.
+
+
+def test_a_stream_of_any_levels_is_calibrated_at_a_few():
+    stream = (noisy((5 + 55 * torch.rand(2)).tolist()) for _ in itertools.count())
+    settings = {"evaluation.levels": 3, "evaluation.validation_images": 2, "training.validations": 0}
+    ftn.adapt(model := smoother(), stream, (5, 60), steps=2, settings=settings)
+    assert model.calibration.levels == (5, 32.5, 60)
+
+
+def test_calibrate_gives_levels_and_an_estimator_and_moves_no_weight(photos, disturb):
+    model = disturb(smoother())
+    before = {key: value.clone() for key, value in model.state_dict().items()}
+    report = ftn.calibrate(model, photos / "validation", (10, 50), settings={"evaluation.levels": 3})
+    assert [(row["level"], row["alpha"]) for row in report["levels"]] == [(n, model.alpha_for(n)) for n in (10, 30, 50)]
+    assert model.estimator is not None
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_faulty_loader_or_loss_is_refused_with_the_cure():
+    degraded, clean, levels = batch = noisy([5.0, 60.0])
+    cases = {
+        "must give .degraded, clean, level": {"train": [(degraded, clean)]},
+        "Wrap a Dataset": {"train": [(degraded[0], clean[0], 5)]},
+        "this network needs": {"train": [(degraded, clean[..., :8], levels)]},
+        "gave level 90": {"train": [(degraded, clean, 90)]},
+        "none at 60": {"train": [(degraded, clean, 5)]},
+        "run out of batches": {"train": iter([batch])},
+        "with its gradient": {"train": [batch], "loss": lambda output, clean: 1.0},
+        "no effect": {"train": [batch], "settings": {"data.batch": 2}},
+        "its own degradation": {"train": "sample:train", "validation": [batch]},
+    }
+    for cause, arguments in cases.items():
+        with pytest.raises(ftn.UserError, match=cause):
+            ftn.adapt(smoother(), levels=(5, 60), steps=50, **arguments)
+    with pytest.raises(ftn.UserError, match="Give the levels"):
+        ftn.calibrate(smoother(), [batch])

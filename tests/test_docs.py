@@ -23,10 +23,14 @@ def keys(schema, prefix=""):
         yield from keys(field.annotation, f"{prefix}{name}.") if nested else [prefix + name]
 
 
-def test_the_python_page_runs():
+def test_the_python_page_runs(cli, photos):
     names = {}
     exec("".join(blocks("python.md", "python")), names)
     assert names["model"].alpha_for(80) == 1
+    version, photo = names["version"], photos / "test" / "0.png"
+    assert cli("apply", version, photo, "--level", "auto", "-o", "out.png").status == 0
+    assert cli("report", "stripes").status == 0
+    assert cli("promote", version, "--json").json["outcome"] == "promoted"
 
 
 def test_the_example_sweep_loads():

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from ftn_platform.config.settings import Choice, Settings, Size
+from ftn_platform.errors import UserError
 
 
 class Pair(Settings):
@@ -175,12 +176,16 @@ class Pipeline(Settings):
     @field_validator("name")
     @classmethod
     def _name_fits_a_model_address(cls, name: str) -> str:
-        if not re.fullmatch(r"\w([\w .+-]{0,98}\w)?", name):
-            raise ValueError(
-                f"{name!r} cannot name a registered model. Pass name=NAME with up to 100 letters, "
-                "digits, spaces and . _ + -, and a letter or digit at each end."
-            )
-        return name
+        return check_model_name(name, "Pass name=NAME with")
+
+
+def check_model_name(name: str, cure: str = "Use") -> str:
+    if not re.fullmatch(r"\w([\w .+-]{0,98}\w)?", name):
+        raise UserError(
+            f"{name!r} cannot name a registered model. {cure} up to 100 letters, "
+            "digits, spaces and . _ + -, and a letter or digit at each end."
+        )
+    return name
 
 
 def _option(values: dict[str, object], section: str, key: str) -> object:

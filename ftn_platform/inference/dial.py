@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from ftn_platform.methods import METHODS, Method, WeightAdapter, check_gradient_
 from ftn_platform.networks import (
     Network,
     Traits,
+    architecture_of,
     clone,
     input_channels,
     is_built_in,
@@ -82,6 +83,8 @@ class Dial(nn.Module):
         self.task: Task | None = None
         self.calibration: Calibration | None = None
         self.estimator: Estimator | None = None
+        self.validation: dict[str, Any] | None = None
+        """The record of the images that calibrated it, from which `ftn register` finds them."""
 
     @cached_property
     def traits(self) -> Traits:
@@ -206,10 +209,13 @@ class Dial(nn.Module):
             return self.estimator(picture, self.traits.colours)
         return self.task.estimate_level(picture, file)
 
-    def save(self, folder: str | os.PathLike[str] | UPath) -> None:
-        """Writes the base, the adapter, the task, the calibration and the estimator for `ftn.load`."""
+    def save(self, folder: str | os.PathLike[str] | UPath, graph: bool = True) -> None:
+        """Writes the base, the adapter, the task, the calibration and the estimator for `ftn.load`.
+
+        Without `graph`, a base of the user's own class is not traced, and loading it needs that class.
+        """
         parts = {
-            "network": describe_base(self),
+            "network": describe_base(self) if graph else architecture_of(self.network),
             "method": self.method,
             "task": self.task,
             "calibration": self.calibration,
@@ -217,7 +223,9 @@ class Dial(nn.Module):
         description = {name: part and part.model_dump(mode="json") for name, part in parts.items()}
         estimator = {_ESTIMATOR + name: each for name, each in self.estimator.tensors.items()} if self.estimator else {}
         with _ADAPTER_LOCK:
-            write_model(storage.locate(folder), description, self.state_dict() | estimator)
+            write_model(
+                storage.locate(folder), description | {"validation": self.validation}, self.state_dict() | estimator
+            )
 
 
 def attach(network: nn.Module, method: Method) -> Dial:
@@ -261,4 +269,5 @@ def load_folder(folder: str | os.PathLike[str] | UPath, network: nn.Module | Non
         raise UserError(f"{folder} was saved from another network: {str(error).splitlines()[1].strip()}") from None
     dial.task = description["task"] and TASKS.resolve(description["task"])
     dial.calibration = description["calibration"] and Calibration(**description["calibration"])
+    dial.validation = description.get("validation")
     return dial.eval()

@@ -21,7 +21,7 @@ def describe_base(dial: "Dial") -> Architecture | None:
         return architecture
     try:
         with preserve_rng(dial), torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-            return _graph(clone(dial).cpu().float().to(memory_format=torch.contiguous_format).eval())  # type: ignore[call-overload]
+            return _graph(clone(dial).cpu().float().to(memory_format=torch.contiguous_format).eval())
     except Exception as error:  # A user's network can raise any exception, and the weights must still be saved.
         log.warning(
             "The network cannot be stored as a graph, so this file has its weights alone, and only Python can load "

@@ -263,7 +263,7 @@ class GraphNetwork(GraphModule, Network):
 
 def _empty_module(description: Module, is_root: bool) -> nn.Module:
     """The module with no tensors and no submodules."""
-    layer = LAYERS[description.layer] if description.layer else nn.Module
+    layer: Any = LAYERS[description.layer] if description.layer else nn.Module
     kind = layer if description.steps is None else _with_steps(GraphNetwork if is_root else GraphModule, layer)
     module = kind.__new__(kind)
     if layer is nn.Module:

@@ -56,7 +56,7 @@ def trace(network: nn.Module, traits: Traits, called: Collection[str]) -> Graph:
                     break
                 minimum = side
             return graph.model_copy(update={"minimum": minimum})
-    raise UserError("Its forward takes different paths for different sizes of image or batch.")
+    raise UserError("No one trace fits every size of image: its forward branches on the size, or fixes it.")
 
 
 def _agrees(network: nn.Module, rebuilt: nn.Module, graph: Graph, count: int, *sides: int) -> bool:
@@ -154,11 +154,9 @@ def _steps(original: nn.Module, x: Tensor, units: list[str], constants: dict[str
     signature, nodes = program.graph_signature, list(program.graph.nodes)
     (image,) = (node for node in nodes if node.name in signature.user_inputs)
     for side in image.meta["val"].shape[2:] if is_root else ():
-        if (
-            isinstance(side, torch.SymInt)
-            and (limit := side.node.shape_env.bound_sympy(side.node.expr).upper) < _ANY_SIDE
-        ):
-            raise UserError(f"Its forward takes another path for a side above {limit} pixels.")
+        bounds = program.range_constraints.get(side.node.expr) if isinstance(side, torch.SymInt) else None
+        if bounds is not None and bounds.upper < _ANY_SIDE:
+            raise UserError(f"Its forward takes another path for a side above {bounds.upper} pixels.")
     references: dict[fx.Node, Any] = {image: {"value": 0}}
     weights = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
     for node in nodes:
@@ -185,7 +183,8 @@ _Call = tuple[str, Any, dict[str, Any]]
 def _needed_calls(nodes: list[fx.Node]) -> dict[fx.Node, _Call]:
     """What the output depends on, in order. The nodes between two marks become one call of a module."""
     calls: dict[fx.Node, _Call] = {}
-    needed, begun = set(), []
+    needed: set[fx.Node] = set()
+    begun: list[fx.Node] = []
     for node in nodes:
         if node.target is torch.ops.ftn.mark.default:
             if name := node.args[1]:

@@ -45,7 +45,7 @@ def run_gate(
     given = _unseen_images(data, dial.task, versions) if data else None
     try:
         record = Validation.from_tags(candidate.tags)
-        images = given or _recorded_images(record, dial.task)
+        images = given or recorded_images(record, dial.task)
         log.info("Scoring %s on %d validation image(s)", " and ".join(each.address for each in versions), len(images))
         return _compare(dial, _load(champion) if champion else None, images, record.crop, tolerance)
     except UserError as error:
@@ -149,13 +149,13 @@ def _collapse_objections(dial: Dial, sweep: AlphaSweep, report: Report) -> list[
     ]
 
 
-def _recorded_images(record: Validation, task: Task | None) -> ImageSet:
+def recorded_images(record: Validation, task: Task | None) -> ImageSet:
     """The images that calibrated and ranked a version, checked against their fingerprint."""
     if record.shards is None:
         raise UserError(f"This version does not record its validation images. {_CURE}")
     if (images := _open_recorded(record.shards)) is None:
         raise UserError(f"This version's validation images, in {record.shards}, are out of reach. {_CURE}")
-    images = _paired(images, task, record.shards)
+    images = paired(images, task, record.shards)
     if record.held_out:
         images = images.subset(entry for entry in images.entries if entry.digest in record.held_out)
     if images.fingerprint != record.fingerprint:
@@ -165,22 +165,22 @@ def _recorded_images(record: Validation, task: Task | None) -> ImageSet:
 
 def _unseen_images(location: str, task: Task | None, versions: list[Version]) -> ImageSet:
     """The images at `location`. They are refused if one of `versions` was trained or tested on any of them."""
-    images = _paired(shard_once(location, scratch_folder("shards")), task, "--data")
+    images = paired(shard_once(location, scratch_folder("shards")), task, "--data")
     for version in versions:
         address, tags, record = version.address, version.tags, Validation.from_tags(version.tags)
-        if images.fingerprint == tags.get("ftn.data.test") or _overlap(images, record.test_shards):
+        if images.fingerprint == tags.get("ftn.data.test") or overlaps(images, record.test_shards):
             raise UserError(f"--data holds test images of {address}, which must not choose a model. Give others.")
-        if images.fingerprint == tags.get("ftn.data.train") or _overlap(images, record.train_shards, record.held_out):
+        if images.fingerprint == tags.get("ftn.data.train") or overlaps(images, record.train_shards, record.held_out):
             raise UserError(f"--data holds training images of {address}. Give images that it has not seen.")
     return images
 
 
-def _overlap(images: ImageSet, shards: str | None, held_out: tuple[str, ...] | None = None) -> bool:
+def overlaps(images: ImageSet, shards: str | None, held_out: tuple[str, ...] | None = None) -> bool:
     seen = _open_recorded(shards) if shards else None
     return bool(seen and {entry.digest for entry in duplicates(images, seen)} - set(held_out or ()))
 
 
-def _paired(images: ImageSet, task: Task | None, label: str) -> ImageSet:
+def paired(images: ImageSet, task: Task | None, label: str) -> ImageSet:
     return pair_up(images, task.folders, task.enlargement, label) if task else images
 
 

@@ -115,7 +115,9 @@ def _packaged(folder: UPath, run: str | None) -> Iterator[tuple[Path, str]]:
         dial, package = Path(scratch, "dial"), Path(scratch, "model")
         description = copy_model(folder, dial)
         parts = ("network", "task", "method")
-        plug_ins = {name for part in parts for name in _providers(part, description[part]["name"])}
+        plug_ins = {
+            name for part in filter(description.get, parts) for name in _providers(part, description[part]["name"])
+        }
         mlflow.pyfunc.save_model(
             package,
             python_model=str(PACKAGE / "tracking" / "pyfunc_model.py"),

@@ -23,7 +23,10 @@ def fetch_report(name: str, run: str | None = None) -> tuple[str, bytes]:
         found = client.search_runs([experiment.experiment_id], ranked, order_by=["end_time DESC"], max_results=1)
         if not found:
             which = f"The run {run} is no finished sweep of '{name}'" if run else f"'{name}' has no report yet"
-            raise UserError(f"{which}. Run the sweep to its end; finished jobs are reused.")
+            raise UserError(
+                f"{which}. Run the sweep to its end; finished jobs are reused. "
+                "A model from `ftn register` has a report once it is calibrated and its validation images are known."
+            )
         info = found[0].info
         files = artifacts_at(info.artifact_uri)
         logged = REPORT in [file.path for file in files.list_artifacts()]

@@ -10,11 +10,12 @@ from ftn_platform import storage
 from ftn_platform.config import Pipeline
 from ftn_platform.data import ImageSet, PairedSet, Pool
 from ftn_platform.tasks import Task
+from ftn_platform.training.loaders import Batch
 from ftn_platform.training.schedules import alpha_at
 from ftn_platform.training.workers import Workers
 
-Draw = Callable[[int], tuple[Tensor, Tensor, float, float]]
-"""For a step: this worker's degraded and clean patches, α and the level."""
+Draw = Callable[[int], tuple[Tensor, Tensor, float | list[float], float | list[float]]]
+"""For a step: this worker's degraded and clean patches, and α and the level, for all or for each image."""
 
 
 @contextmanager
@@ -53,3 +54,14 @@ def batches(
             return degraded.chunk(workers.count)[workers.rank], clean.chunk(workers.count)[workers.rank], alpha, level
 
         yield draw
+
+
+@contextmanager
+def loader_batches(task: Task, loader: Iterator[Batch], device: torch.device) -> Iterator[Draw]:
+    """A user's batches, each image at its level's nominal α."""
+
+    def draw(step: int) -> tuple[Tensor, Tensor, list[float], list[float]]:
+        degraded, clean, levels = next(loader)
+        return degraded.to(device), clean.to(device), list(map(task.nominal_alpha, levels)), levels
+
+    yield draw

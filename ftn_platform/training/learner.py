@@ -38,6 +38,19 @@ class Objective(nn.Module):
         return losses
 
 
+def _by_level(
+    degraded: Tensor, clean: Tensor, alpha: float | list[float], level: float | list[float]
+) -> Iterator[tuple[Tensor, Tensor, float, float]]:
+    """Splits a batch into its levels, since α sets the weights for a whole pass."""
+    if not isinstance(alpha, list) and not isinstance(level, list):
+        yield degraded, clean, alpha, level
+        return
+    assert isinstance(alpha, list) and isinstance(level, list)
+    for own_level, own_alpha in dict(zip(level, alpha, strict=True)).items():
+        chosen = [index for index, each in enumerate(level) if each == own_level]
+        yield degraded[chosen], clean[chosen], own_alpha, own_level
+
+
 class Learner:
     """Trains what is not frozen in a model and its criterion. Nothing in `step` waits for the device."""
 
@@ -82,22 +95,29 @@ class Learner:
         # As tensors, these can change without recompiling the step.
         self._alpha, self._level = torch.zeros((), device=device), torch.zeros((), device=device)
 
-    def step(self, step: int, degraded: Tensor, clean: Tensor, alpha: float, level: float) -> dict[str, Tensor]:
+    def step(
+        self, step: int, degraded: Tensor, clean: Tensor, alpha: float | list[float], level: float | list[float]
+    ) -> dict[str, Tensor]:
         """Learns from this worker's share of a batch. Returns the losses on it, and `grad_norm` before clipping."""
-        self._alpha.fill_(alpha)
-        self._level.fill_(level)
         self._optimiser.zero_grad()
         torch.clear_autocast_cache()  # Inside a caller's autocast, it would keep the weights of the first step.
         if self._graphed:
             torch.compiler.cudagraph_mark_step_begin()
         totals: dict[str, Tensor] = {}
-        for index, pair in enumerate(zip(degraded.chunk(self._passes), clean.chunk(self._passes), strict=True)):
-            last = index == self._passes - 1
-            with nullcontext() if last else self._no_sync():
+        passes = [
+            (pair, own_alpha, own_level)
+            for inputs, targets, own_alpha, own_level in _by_level(degraded, clean, alpha, level)
+            for pair in zip(inputs.chunk(self._passes), targets.chunk(self._passes), strict=True)
+        ]
+        for index, (pair, own_alpha, own_level) in enumerate(passes, 1):
+            self._alpha.fill_(own_alpha)
+            self._level.fill_(own_level)
+            parts = len(clean) / len(pair[1])
+            with nullcontext() if index == len(passes) else self._no_sync():
                 losses = self._synchronised(*pair, self._alpha, self._level)
-                totals = {name: totals.get(name, 0) + loss.detach() / self._passes for name, loss in losses.items()}
+                totals = {name: totals.get(name, 0) + loss.detach() / parts for name, loss in losses.items()}
                 self.after_forward()
-                self._scaler.scale(losses["loss"] / self._passes).backward()
+                self._scaler.scale(losses["loss"] / parts).backward()
 
         self._scaler.unscale_(self._optimiser)
         for group in self._optimiser.param_groups:

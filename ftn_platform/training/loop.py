@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import torch
@@ -15,11 +15,12 @@ from ftn_platform.data import ImageSet
 from ftn_platform.errors import JobError
 from ftn_platform.inference import Dial
 from ftn_platform.networks import traits
-from ftn_platform.tasks import Task
-from ftn_platform.training.batches import batches
+from ftn_platform.tasks import Criterion, Task
+from ftn_platform.training.batches import batches, loader_batches
 from ftn_platform.training.checkpoints import Checkpoints, CheckpointWriter, restore_rng_and_buffers, rng_and_buffers
 from ftn_platform.training.interruptions import deferring_signals
 from ftn_platform.training.learner import Learner
+from ftn_platform.training.loaders import Batch
 from ftn_platform.training.monitoring import Monitor, profiling
 from ftn_platform.training.schedules import learning_rate_share
 from ftn_platform.training.workers import Workers
@@ -71,6 +72,8 @@ def train(
     report: Callable[[TrainingEvent], None] = lambda event: None,
     checkpoints: Checkpoints | None = None,
     cancelled: threading.Event | None = None,
+    loader: Iterator[Batch] | None = None,
+    criterion: Criterion | None = None,
 ) -> None:
     """Trains a plain network at the task's first level (phase 1), or a `Dial`'s adapter (phase 2).
 
@@ -78,6 +81,7 @@ def train(
     its device. Only the main worker reports and writes checkpoints; the newest one is resumed.
     With `checkpoints`, Ctrl-C and SIGTERM take effect once the step that they fell in is stored.
     Once `cancelled` is set on the main worker, it starts no checkpoint, and all raise `Cancelled` by the next log.
+    `loader` replaces the batches that are made from `images`, for one worker, and `criterion` the task's loss.
     """
     adapting = isinstance(model, Dial)
     phase = pipeline.adaptation if adapting else pipeline.base
@@ -85,7 +89,7 @@ def train(
     if not phase.steps:
         model.to(workers.device, memory_format=needs.layout).eval()  # type: ignore[call-overload]
         return
-    criterion = task.criterion(task.levels if adapting else task.levels[:1])
+    criterion = criterion or task.criterion(task.levels if adapting else task.levels[:1])
     log_every = min(max(phase.steps // 100, 1), 500)
     validations = pipeline.training.validations
     validation_steps = {math.ceil(phase.steps * (index + 1) / validations) for index in range(validations)}
@@ -117,8 +121,12 @@ def train(
     learner.after_forward = monitor.sample_memory
     steps_to_profile = phase.steps - first if pipeline.training.profile and workers.is_main else 0
     reported = time.monotonic()
+    if loader:
+        source = loader_batches(task, loader, workers.device)
+    else:
+        source = batches(task, images, pipeline, needs.colours, adapting, workers)
     with (
-        batches(task, images, pipeline, needs.colours, adapting, workers) as draw,
+        source as draw,
         deferring_signals(checkpoints is not None) as signals,
         writer,
         profiling(workers.device, steps_to_profile, lambda trace: report(Profiled(trace))) as advance_profiler,

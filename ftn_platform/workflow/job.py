@@ -35,6 +35,7 @@ from ftn_platform.training import Cancelled, Checkpoints, TrainingEvent, Workers
 from ftn_platform.version import code_version
 from ftn_platform.workflow.plan import Job, plugins_of
 from ftn_platform.workflow.results import NETWORK, SAMPLES, read_tensors, write_result
+from ftn_platform.workflow.validation import Validation
 
 OUT_OF_MEMORY = "It ran out of memory. Raise training.accumulation, or lower data.batch, data.patch or data.pool."
 
@@ -184,6 +185,12 @@ def adapt_and_calibrate(
     )
 
 
+def analyse(dial: Dial, evaluator: Evaluator) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+    """What a report shows of a calibrated dial beside its scores: its costs, and sample images."""
+    samples = analyses.samples(dial, replace(evaluator, crop=_SAMPLE_SIDE, extra=()))
+    return {"folds": dial.folds, **analyses.complexity(dial), **analyses.filter_distance(dial)}, samples
+
+
 def _train_base(job: Job, workers: Workers, fit: Callable[..., None]) -> Outputs:
     """Phase 1, at the task's first level. A pretrained network may have no steps."""
     network = NETWORKS.resolve(job.pipeline.network).build().to(workers.device)
@@ -221,10 +228,9 @@ def _adapt(job: Job, base: Job, workers: Workers, fit: Callable[..., None]) -> O
         reports["test"] = AlphaSweep(dial, by_split["test"], pipeline.evaluation.alphas).report(dial.calibration)
     if not workers.is_main:
         return {}, {}
-    dial.task = job.given_task
+    dial.task, dial.validation = job.given_task, Validation.of(pipeline, job.splits).record()
     dial.save(job.folder / "model")
-    samples = analyses.samples(dial, replace(by_split["validation"], crop=_SAMPLE_SIDE, extra=()))
-    result: dict[str, Any] = {"folds": dial.folds, **analyses.complexity(dial), **analyses.filter_distance(dial)}
+    result, samples = analyse(dial, by_split["validation"])
     result |= {split: report.as_json() for split, report in reports.items()}
     return result, {SAMPLES: write_weights(job.folder / SAMPLES, samples)}
 

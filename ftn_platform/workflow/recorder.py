@@ -8,7 +8,7 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from queue import Queue
@@ -19,7 +19,7 @@ from upath import UPath
 from ftn_platform import storage
 from ftn_platform.config import flatten
 from ftn_platform.methods import METHODS
-from ftn_platform.reporting import MAX_SHOWN, job_pictures, report_page, sweep_pictures, tables
+from ftn_platform.reporting import MAX_SHOWN, Result, Samples, job_pictures, report_page, sweep_pictures, tables
 from ftn_platform.training import Checkpointed, Profiled, Progress
 from ftn_platform.workflow.job import Event, Failed, Finished, Logged, Started, Warned
 from ftn_platform.workflow.plan import Job, Plan
@@ -110,19 +110,9 @@ class Recorder:
         models = sorted(map(self._summary, jobs.values()), key=lambda model: (model["collapsed"], -model["score"]))
         folder = plan.root / "comparisons" / f"{plan.name}-{plan.key[:8]}"
         if models:
-            best, headline = models[0], plan.adaptations[0].task.headline
             samples = [read_tensors(jobs[model["variant"]], SAMPLES) for model in models[:MAX_SHOWN]]
-            files = {f"{name}.png": content for name, content in sweep_pictures(models, samples).items()}
-            files["tables.md"] = tables(models, headline).encode()
-            for name, content in files.items():
-                storage.write_atomically(folder / name, content)
-            page = report_page(plan.name, self._parent, models, samples, headline, files, self._failures)
-            files["report.html"] = page.encode()
-            files["ranking.json"] = json.dumps(models, indent=1).encode()
-            for name, content in files.items():
-                tracker.attach(self._parent, name, content)
-            tracker.describe(self._parent, {}, {"ftn.best": best["variant"], "ftn.best_model": best["uri"]})
-            tracker.log(self._parent, {0: {"best_score": best["score"]}})
+            headline = plan.adaptations[0].task.headline
+            attach_comparison(tracker, self._parent, plan.name, models, samples, headline, self._failures, folder)
         self._close("FAILED" if self._failures else "FINISHED")
         return Outcome(plan.name, self._parent, models, self._failures, str(folder))
 
@@ -188,13 +178,9 @@ class Recorder:
             self._addresses[job.key] = self._tracker.register(run, job.key, job.folder / "model", description, tags)
         if finished:
             return
-        self._tracker.log(run, _metrics(result))
-        self._tracker.attach(run, "result.json", json.dumps(result, indent=1).encode())
+        attach_result(self._tracker, run, result, read_tensors(job, SAMPLES) if has_model(job, result) else None)
         if not reused and (checkpoint := max(job.checkpoints.glob("step-*.safetensors"), default=None)):
             self._tracker.attach(run, "checkpoints/latest.safetensors", checkpoint.read_bytes())
-        if has_model(job, result):
-            for name, content in job_pictures(result, read_tensors(job, SAMPLES)).items():
-                self._tracker.attach(run, f"pictures/{name}.png", content)
         origin = {"ftn.reused": str(reused).lower(), "ftn.code_version": result["code_version"]}
         protocols = {
             f"ftn.protocol.{split}": json.dumps(result[split]["protocol"]) for split in filter(result.get, _SPLITS)
@@ -237,6 +223,38 @@ class Recorder:
                 split: [own[split]["levels"][0] for own in results] for split in filter(result.get, _SPLITS)
             }
         return summary | result
+
+
+def attach_result(tracker: Tracker, run: str, result: dict[str, Any], samples: Samples | None) -> None:
+    """Logs a result's metrics and, with a dial's `samples`, its pictures."""
+    tracker.log(run, _metrics(result))
+    tracker.attach(run, "result.json", json.dumps(result, indent=1).encode())
+    for name, content in job_pictures(result, samples).items() if samples else ():
+        tracker.attach(run, f"pictures/{name}.png", content)
+
+
+def attach_comparison(
+    tracker: Tracker,
+    run: str,
+    name: str,
+    models: Sequence[Result],
+    samples: Sequence[Samples],
+    headline: str,
+    failures: Mapping[str, str],
+    folder: UPath | None = None,
+) -> None:
+    """Logs the tables, pictures and report of ranked `models`. The tables and pictures also go into `folder`."""
+    files = {f"{title}.png": content for title, content in sweep_pictures(models, samples).items()}
+    files["tables.md"] = tables(models, headline).encode()
+    if folder is not None:
+        for file, content in files.items():
+            storage.write_atomically(folder / file, content)
+    files["report.html"] = report_page(name, run, models, samples, headline, files, failures).encode()
+    files["ranking.json"] = json.dumps(models, indent=1).encode()
+    for file, content in files.items():
+        tracker.attach(run, file, content)
+    tracker.describe(run, {}, {"ftn.best": models[0]["variant"], "ftn.best_model": models[0]["uri"]})
+    tracker.log(run, {0: {"best_score": models[0]["score"]}})
 
 
 def _parameters(job: Job) -> dict[str, str]:
@@ -282,11 +300,12 @@ def _version_notes(job: Job, base: Job, result: dict[str, Any]) -> tuple[str, di
     first, second = (f"{level:g}" for level in task.levels)
     scores = {f"{split}_score": f"{result[split]['score']:.3f}" for split in filter(result.get, _SPLITS)}
     per_level = ", ".join(f"{row[task.headline]:.2f} at {row['level']:g}" for row in validation["levels"])
+    origin = f"Adapted for {job.steps} steps on {len(job.splits.train)} images" if job.steps else "Blended untrained"
     description = (
         f"{METHODS.resolve(pipeline.method).label} on {pipeline.network.name}, for {task.name} from level {first} "
         f"to {second}, schedule {pipeline.adaptation.schedule}.{' It has collapsed.' * validation['collapsed']}\n\n"
         f"Whole-path validation score {scores['validation_score']}; {task.headline} {per_level}.\n\n"
-        f"Adapted for {job.steps} steps on {len(job.splits.train)} images, from base {base.training_key}."
+        f"{origin}, from base {base.training_key}."
     )
     sources = {
         f"{split}_data": getattr(pipeline.data, split) or "held out of train_data" for split in job.splits.named()
@@ -298,4 +317,4 @@ def _version_notes(job: Job, base: Job, result: dict[str, Any]) -> tuple[str, di
         "collapsed": str(validation["collapsed"]).lower(),
         "ftn.base": base.training_key,
     }
-    return description, tags | scores | sources | _fingerprints(job) | Validation.of(job).tags()
+    return description, tags | scores | sources | _fingerprints(job) | Validation.of(pipeline, job.splits).tags()

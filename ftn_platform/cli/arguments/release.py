@@ -18,6 +18,11 @@ def declare(command: Command) -> None:
     report.add_argument("--force", action="store_true", help="replace the file if it exists")
     report.add_argument("--run", metavar="ID", help="an earlier sweep's run (default: the latest of that name)")
 
+    register = command("register", "Make a saved model a registered version, with its scores and report.")
+    register.add_argument("folder", metavar="FOLDER", type=path, help="what model.save wrote")
+    register.add_argument("name", metavar="NAME", help="the registered model, new or existing")
+    register.add_argument("--data", type=path, help=f"validation images in place of those that calibrated it: {DATA}")
+
     promote = command("promote", "Score a version against the champion, and make it the champion if it passes.")
     promote.add_argument("model", metavar="MODEL", help="models:/NAME/VERSION or models:/NAME@ALIAS")
     promote.add_argument("--data", type=path, help=f"validation images in place of the version's own: {DATA}")
