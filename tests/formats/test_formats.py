@@ -11,6 +11,7 @@ import ftn_platform as ftn
 from ftn_platform import storage
 from ftn_platform.data import open_shards
 from ftn_platform.images import decode
+from ftn_platform.networks import Pretrained
 
 STORED = Path(__file__).with_name("1")
 
@@ -21,6 +22,21 @@ def test_a_saved_model_gives_the_output_it_gave(folder):
     model = ftn.load(folder)
     output = model(expected["input"], alpha=model.alpha_for(model.task.level_at(0.5)))
     torch.testing.assert_close(output, expected[folder.name], atol=1e-4, rtol=1e-4)
+
+
+def test_a_graph_gives_the_output_it_gave():
+    folder = STORED.with_name("graph-1")
+    expected = load_file(folder / "outputs.safetensors")
+    output = ftn.load(folder / "model")(expected["input"], alpha=0.6)
+    torch.testing.assert_close(output, expected["output"], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["adafm-net.pth", "adafm-net.safetensors"])
+def test_an_export_gives_its_network_and_its_level(name):
+    folder = STORED.with_name("export-1")
+    expected, checkpoint = load_file(folder / "outputs.safetensors"), Pretrained(checkpoint=str(folder / name))
+    torch.testing.assert_close(checkpoint.build()(expected["input"]), expected["output"], atol=1e-4, rtol=1e-4)
+    assert checkpoint.metadata.level == 50
 
 
 def test_shards_open_whole():
