@@ -29,13 +29,18 @@ from ftn_platform.serving.model import Model
 CLIENTS = 8
 PARTS = ("api", "page", "memory")
 
-# Resolves once the page says that the view is done, and the frame that shows it has been drawn.
+# The milliseconds until the first part of the result is drawn, and until all that is in view.
 SLIDE = """async (alpha) => {
-    const [slider, status] = ["alpha", "status"].map((id) => document.getElementById(id));
+    const [slider, progress] = ["alpha", "progress"].map((id) => document.getElementById(id));
+    const start = performance.now();
+    const drawn = async (isReady) => {
+        do await new Promise(requestAnimationFrame); while (!isReady());
+        await new Promise(setTimeout);
+        return performance.now() - start;
+    };
     slider.value = alpha;
     slider.dispatchEvent(new Event("input"));
-    do await new Promise(requestAnimationFrame); while (!status.textContent.startsWith("Made by"));
-    await new Promise(setTimeout);
+    return [await drawn(() => progress.value > 0), await drawn(() => progress.value === 1)];
 }"""
 
 
@@ -56,8 +61,7 @@ def measure(name: str, call: Callable[[], object], seconds: float, clients: int 
     call()
     start = time.perf_counter()
     with ThreadPoolExecutor(clients) as pool:
-        others = pool.map(client, range(1, clients))
-        times = client(0) + [one for own in others for one in own]  # Playwright works only in its own thread.
+        times = [one for own in pool.map(client, range(clients)) for one in own]
     rate, slow = len(times) / (time.perf_counter() - start), statistics.quantiles(times, n=20, method="inclusive")[-1]
     print(f"| {name} | {statistics.median(times):.0f} | {slow:.0f} | {rate:.1f} |", flush=True)
 
@@ -72,20 +76,29 @@ def speed(model: Model, url: str, side: int, seconds: float) -> None:
     measure(f"{side}², {CLIENTS} clients, random α", lambda: ask(url, content, random.random()), seconds, CLIENTS)
 
 
-def slider(url: str, folder: str, seconds: float) -> None:
-    """From a move of the slider to the whole view drawn, with a noisy JPEG of 12 megapixels in Chromium."""
+def slider(server: psutil.Process, url: str, folder: str) -> None:
+    """From a move of the slider to the picture, with a noisy JPEG of 12 megapixels, in Chromium at 1280×800."""
     clean = np.asarray(PIL.Image.fromarray(photo(512).pixels).resize((4000, 3000)), np.float32)
     noisy = clean + 30 * np.random.default_rng(0).standard_normal(clean.shape, np.float32)
     PIL.Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(file := f"{folder}/photo.jpg", quality=95)
+
+    def move() -> list[float]:
+        before = sum(server.cpu_times()[:2])
+        return [*page.evaluate(SLIDE, random.random()), 1000 * (sum(server.cpu_times()[:2]) - before)]
+
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1280, "height": 800})
         page.goto(url)
         page.set_input_files("#file", file)
         page.get_by_text("Made by version").wait_for(timeout=600_000)
-        measure("The page at 1280×800, 12 MP at 100%", lambda: page.evaluate(SLIDE, random.random()), seconds)
-        page.get_by_role("button", name="Fit").click()
-        measure("The same, with all 12 MP in view", lambda: page.evaluate(SLIDE, random.random()), seconds)
+        print(
+            "\n| View | First part, ms | Whole view, ms | Server's CPU time, ms | Load average |\n" + "| --- " * 5 + "|"
+        )
+        for button, moves in (("Wipe", 9), ("Flip", 9), ("Fit", 1)):
+            page.get_by_role("button", name=button).click()
+            first, whole, cpu = np.median([move() for _ in range(moves)], axis=0)
+            print(f"| {button} | {first:.0f} | {whole:.0f} | {cpu:.0f} | {os.getloadavg()[0]:.1f} |", flush=True)
         browser.close()
 
 
@@ -119,12 +132,12 @@ def main() -> None:
         with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
             try:
                 url = json.loads(server.stdout.readline())["url"]
-                print("| Case | Median, ms | 95th percentile, ms | Images per second |\n| --- | --- | --- | --- |")
                 if "api" in options.only:
+                    print("| Case | Median, ms | 95th percentile, ms | Images per second |\n| --- | --- | --- | --- |")
                     for side in (128, 512):
                         speed(Model.load(folder), url, side, options.seconds)
                 if "page" in options.only:
-                    slider(url, folder, options.seconds)
+                    slider(psutil.Process(server.pid), url, folder)
                 if "memory" in options.only:
                     memory(psutil.Process(server.pid), url, options.requests)
             finally:

@@ -122,6 +122,12 @@ export class Viewer extends EventTarget {
     };
   }
 
+  /** The part of `visible` in which the wipe does not cover the second side. */
+  get uncovered() {
+    const visible = this.visible;
+    return this.#mode === "wipe" ? { ...visible, left: Math.max(visible.left, Math.floor(this.#wipeX)) } : visible;
+  }
+
   redraw() {
     cancelAnimationFrame(this.#frame);
     this.#frame = requestAnimationFrame(() => this.#size && this.#sides.length && this.#draw());
@@ -142,6 +148,10 @@ export class Viewer extends EventTarget {
     const { clientWidth, clientHeight } = this.#ui.stage;
     const zoom = Math.min(clientWidth / this.#size.width, clientHeight / this.#size.height, MAX_ZOOM);
     return zoom < 1 ? zoom : Math.max(Math.floor(zoom * devicePixelRatio) / devicePixelRatio, 1);
+  }
+
+  get #wipeX() {
+    return this.#inPicture({ x: this.#wipe * this.#ui.stage.clientWidth, y: 0 }).x;
   }
 
   #inPicture({ x, y }) {
@@ -281,7 +291,7 @@ export class Viewer extends EventTarget {
     if (this.#mode === "difference") this.#drawDifference(context, first);
     if (this.#mode === "wipe") {
       context.save();
-      this.#clip(context, { ...whole, right: this.#inPicture({ x: this.#wipe * stage.clientWidth, y: 0 }).x });
+      this.#clip(context, { ...whole, right: this.#wipeX });
       this.#drawSide(context, first);
       context.restore();
     }

@@ -95,7 +95,7 @@ async function chooseStrength() {
 /** One request at a time. Whatever changes meanwhile goes into the next, so none is queued that is already stale. */
 async function preview() {
   while (strength && photo.progress(viewer.visible, strength).done < 1) {
-    await photo.extendPreview(viewer.visible, strength, model.cropping);
+    await photo.extendPreview(viewer, strength, model.cropping);
     if (failure?.action === preview) showFailure(null);
     if (strength) showPhoto();
   }

@@ -70,10 +70,10 @@ export class Photo {
     return { done: 1 - missing / (area(view) || 1), versions: [...new Set(inView.map(({ version }) => version))] };
   }
 
-  /** Processes the next missing part of the viewer's rectangle, of which there must be one. */
-  async extendPreview(visible, strength, cropping) {
+  /** Processes the next missing part of `visible`, of which there must be one. Those in `uncovered` come first. */
+  async extendPreview({ visible, uncovered }, strength, cropping) {
     const view = this.#inPhoto(visible);
-    const used = this.#nextPart(view, strength, cropping);
+    const used = this.#nextPart(view, this.#inPhoto(uncovered), strength, cropping);
     const place = intersection(grown(used, cropping.margin, cropping.multiple), this.whole);
     const reply = await strength.apply(await this.#crop(place, view), place);
     const piece = {
@@ -101,12 +101,13 @@ export class Photo {
     return (await strength.apply(this.#upload, this.whole)).body;
   }
 
-  #nextPart(view, strength, { exact }) {
+  #nextPart(view, uncovered, strength, { exact }) {
     // Parts would not match each other if the model looks at its whole input.
     if (!exact) return this.#isTooLarge(view) ? this.whole : view;
-    const missing = bounds(this.#missing(view, strength));
+    const target = this.#missing(uncovered, strength).length ? uncovered : view;
+    const missing = bounds(this.#missing(target, strength));
     if (!this.#isTooLarge(missing)) return missing;
-    const byTile = tiles(view, Math.ceil(TILE / this.scale)).map((tile) => this.#missing(tile, strength));
+    const byTile = tiles(target, Math.ceil(TILE / this.scale)).map((tile) => this.#missing(tile, strength));
     return bounds(byTile.find((parts) => parts.length));
   }
 

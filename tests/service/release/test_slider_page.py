@@ -137,8 +137,10 @@ def test_the_slider_processes_only_the_view_and_sends_no_image_and_no_stale_requ
     page, content = visit(), photo(LARGE)
     page.open(content)
     expect(screen.page.locator(".zoom")).to_have_text("100%")
-    screen.press("Flip")
     view = screen.shown().shape[:2]
+    assert [count < 0.65 * view[0] * view[1] for _, count in processed[-2:]] == [True] * 2  # The sides of the wipe.
+    screen.press("Flip")
+    page.slide(0)
 
     processed.clear(), page.requests.clear(), processed.go.clear()
     for alpha in ("0.1", "0.2", "0.3", "0.4", "0.9"):
@@ -164,7 +166,7 @@ def test_tiles_from_several_replicas_join_into_the_whole_output(visit, screen, d
         dial = disturb(ftn.attach(ftn.build_network("cfsnet-10", channels=8, blocks=1, scale=2), ftn.FTN()))
     page, content = visit(dial, replicas=2), photo((LARGE[0] // scale, LARGE[1] // scale))
     page.open(content)
-    screen.press("Fit", "Flip")
+    screen.press("Flip", "Fit")
     page.slide(1)
     assert max(count for _, count in processed) * scale**2 < LARGE[0] * LARGE[1] / 2
     processed.clear()
@@ -290,6 +292,7 @@ def test_a_refused_file_and_a_lost_connection_lose_nothing_and_are_shown_on_the_
         expect(page.error).to_have_text(re.compile(f"other.png was not opened.*{cause}"))
     for element in (page.error, page.status, screen.button("Download"), screen.page.get_by_label("Brush")):
         expect(element).to_be_in_viewport(ratio=1)
+    expect(screen.button("Clear")).to_be_in_viewport(ratio=1)
     screen.press("Dismiss")
     assert_close(page.download(), painted)
 
