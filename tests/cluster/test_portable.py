@@ -1,7 +1,9 @@
 from pathlib import Path
 
 import pytest
+from torch.testing import assert_close
 
+import ftn_platform as ftn
 from ftn_platform.cluster.portable import as_files, portable
 from ftn_platform.config import Sweep, load_pipeline, load_sweep
 from ftn_platform.recipe import resolve
@@ -31,3 +33,12 @@ def test_variants_with_their_own_checkpoints_keep_the_steps_that_they_share():
     assert {(pod.base.steps, pod.adaptation.steps) for pod in load_sweep("sweep.yaml", {}).variants.values()} == {
         (7, 9)
     }
+
+
+def test_a_registered_model_reaches_the_pods_as_a_file_in_the_bucket(client, trained, monkeypatch):
+    monkeypatch.setattr("ftn_platform.cluster.portable._is_url", lambda address: "://" in address)
+    given = load_sweep("quickstart", {"storage": "memory://bucket", "network.checkpoint": "models:/study/1"})
+    texts = as_files(sweep := portable(given))
+    (file,) = {pipeline.network.checkpoint for pipeline in sweep.variants.values()}
+    assert file.startswith("memory://") and "models:" not in "".join(texts)
+    assert_close(ftn.build_network("pretrained", checkpoint=file).state_dict(), trained.network.state_dict())
