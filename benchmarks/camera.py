@@ -48,7 +48,8 @@ def main() -> None:
     if arguments.bm3d:
         tried = {each: scores(arguments.folder / "validation", partial(bm3d, each)).mean() for each in SIGMAS}
         print("BM3D on the validation images:", {sigma: round(float(score), 2) for sigma, score in tried.items()})
-        methods[f"BM3D, σ = {(sigma := max(tried, key=tried.get))}"] = partial(bm3d, sigma)
+        best = max(tried, key=tried.get)
+        methods[f"BM3D, σ = {best}"] = partial(bm3d, best)
     inputs = scores(arguments.folder / arguments.split, lambda x: x)
     for name, denoise in methods.items():
         gains = (own := scores(arguments.folder / arguments.split, denoise)) - inputs

@@ -15,7 +15,7 @@ from ftn_platform.evaluation.evaluator import Evaluator
 from ftn_platform.images import quantise
 from ftn_platform.inference import Dial
 from ftn_platform.inference.estimator import MIN_PATCH, PATCH, Estimator, features, level_at
-from ftn_platform.tasks import DeJPEG, Restoration, jpeg
+from ftn_platform.tasks import Restoration, jpeg
 
 MAX_BATCHES = 256
 
@@ -34,7 +34,7 @@ def calibrate(
     dial.calibration = sweep.calibrate(levels).model_copy(update={"fade": _fade(dial, evaluator)})
     step = math.ceil(len(training) / _IMAGES)
     examples = replace(evaluator, images=training.subset(training.entries[::step]), extra=(), crop=_CROP)
-    dial.estimator = _fit_estimator(replace(examples, device=torch.device("cpu")), min(batches, MAX_BATCHES))
+    dial.estimator = _fit_estimator(dial, replace(examples, device=torch.device("cpu")), min(batches, MAX_BATCHES))
     return sweep.report(dial.calibration)
 
 
@@ -62,10 +62,13 @@ def _fade(dial: Dial, evaluator: Evaluator) -> tuple[tuple[float, float], ...]:
 
 
 @torch.enable_grad()
-def _fit_estimator(evaluator: Evaluator, batches: int) -> Estimator | None:
+def _fit_estimator(dial: Dial, evaluator: Evaluator, batches: int) -> Estimator | None:
     """Maximises the likelihood of each patch's level under a Laplace distribution."""
     generator, task = torch.Generator().manual_seed(0), evaluator.task
-    if not (isinstance(task, Restoration) and (examples := list(_examples(evaluator, task, batches, generator)))):
+    if not isinstance(task, Restoration):
+        return None
+    examples = [(features(x, dial.restore_patches), y) for x, y in _examples(evaluator, task, batches, generator)]
+    if not examples:
         return None
     inputs, targets = map(torch.cat, zip(*examples, strict=True))
     learned, sizes = {}, (inputs.shape[1], _WIDTH, _WIDTH, 2)
@@ -94,7 +97,7 @@ def _range(task: Restoration) -> tuple[float, float]:
 def _examples(
     evaluator: Evaluator, task: Restoration, batches: int, generator: torch.Generator
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Features of degraded patches, with their levels' positions. Like users' files, some are JPEG and some grey."""
+    """Batches of degraded patches, with their levels' positions. Like users' files, some are JPEG and some grey."""
     images = [(entry, evaluator.clean(entry, content)) for entry, content in evaluator.images]
     side = min(PATCH, max(min(clean.shape[2:]) for _, clean in images) // task.scale // 8 * 8)
     if not task.folders:  # Downscaled photos have the dense texture that is most easily taken for noise.
@@ -119,20 +122,19 @@ def _examples(
         sources = pairs.get(task.pair_level(level)) or [(clean,) for _, clean in images]
         chosen = (crop(*sources[each]) for each in random.integers(len(sources), size=_BATCH))
         clean, *degraded = map(torch.cat, zip(*chosen, strict=True))
-        if level == task.off_level and not (task.off_level in task.levels and degraded):
-            patches = task.shrunk(quantise(_varied(clean, generator)) if not pairs else clean)
-        elif degraded:
+        if degraded:
             patches = task.from_pair(clean, degraded[0], level)
-        elif pairs:
+        elif pairs and level != start:
             continue
         else:
-            patches = task.degrade(task.augment(_varied(clean, generator), generator), level, generator)
-        if not isinstance(task, DeJPEG):
+            clean = clean if pairs else quantise(task.augment(_varied(clean, generator), generator))
+            patches = task.shrunk(clean) if level == start else task.degrade(clean, level, generator)
+        if not task.compresses:
             # Strong compression would erase a weak degradation, and leave texture as the only sign of it.
             lowest = 35 if level == start else max(35, round(100 - 130 * position))
             patches = jpeg.sometimes(patches, 0.5, (lowest, 100), generator)
         patches[0] = jpeg.to_ycbcr(patches[:1])[0, :1]
-        yield features(patches), torch.full((_BATCH,), abs((level - start) / (stop - start)) ** 0.5)
+        yield patches, torch.full((_BATCH,), abs((level - start) / (stop - start)) ** 0.5)
 
 
 def _varied(clean: Tensor, generator: torch.Generator) -> Tensor:

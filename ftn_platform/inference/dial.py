@@ -17,9 +17,10 @@ from ftn_platform import storage
 from ftn_platform.config import Settings
 from ftn_platform.errors import UserError
 from ftn_platform.images import Picture
-from ftn_platform.inference.estimator import Estimator
+from ftn_platform.inference.estimator import Estimator, Restore
 from ftn_platform.inference.own_networks import describe_base
 from ftn_platform.inference.saved_model import read_model, write_model
+from ftn_platform.inference.tiling import run_padded
 from ftn_platform.methods import METHODS, Method, WeightAdapter, check_gradient_flow, training_mode
 from ftn_platform.networks import (
     Network,
@@ -137,6 +138,14 @@ class Dial(nn.Module):
         """Whether `estimate_level` works."""
         return bool(self.estimator or (self.task and type(self.task).estimate_level is not Task.estimate_level))
 
+    @property
+    def restore_patches(self) -> Restore:
+        """What the estimator may run on its patches, which are on the CPU."""
+        if not (isinstance(self.task, Restoration) and self.task.compresses and self.task.scale == 1):
+            return None
+        weight, base = next(self.parameters()), partial(self, alpha=0.0)
+        return lambda patches: run_padded(base, self.traits, patches.to(weight)).to(patches)
+
     def check_alpha(self, alpha: float) -> float:
         low, high = self.alpha_range
         if not low <= alpha <= high:
@@ -206,7 +215,7 @@ class Dial(nn.Module):
         self.check_estimates()
         assert self.task is not None
         if self.estimator and not self.task.knows_level(file):
-            return self.estimator(picture, self.traits.colours)
+            return self.estimator(picture, self.traits.colours, self.restore_patches)
         return self.task.estimate_level(picture, file)
 
     def save(self, folder: str | os.PathLike[str] | UPath, graph: bool = True) -> None:

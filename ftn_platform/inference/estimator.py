@@ -1,6 +1,7 @@
 """The level estimator: a small perceptron on a patch's band energies, which gives a level and its uncertainty."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +15,9 @@ from ftn_platform.tasks.jpeg import to_ycbcr
 
 PATCH, MIN_PATCH = 48, 16
 
-_PATCHES_PER_SIDE = 16
-# Above the median, as too low a level leaves noise, and loses more than one that is as much too high.
-_QUANTILE = 0.7
+Restore = Callable[[Tensor], Tensor] | None
+"""The base network, where a degradation looks so like texture that only its output tells the two apart."""
+
 _OCTAVES = 3
 _ENERGY_QUANTILES = (0.1, 0.5, 0.9)
 _HAAR = torch.tensor([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]] * 3).view(12, 1, 2, 2) / 2
@@ -24,7 +25,7 @@ _HAAR = torch.tensor([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 
 
 @dataclass(frozen=True)
 class Estimator:
-    """It works on the CPU, and on a picture of any size in the same time."""
+    """It takes the same time for a picture of any size."""
 
     tensors: dict[str, Tensor]
     """The features' `mean` and `deviation`, each layer's `weight.N` and `bias.N`, and the `range` of levels."""
@@ -37,12 +38,17 @@ class Estimator:
         return x[:, 0], x[:, 1].clamp(min=-4.5)
 
     @torch.no_grad()
-    def __call__(self, picture: Picture, channels: int) -> float:
-        """A quantile over patches, weighted by their certainty, since texture hides a degradation."""
-        patches = _patches(picture)
+    def __call__(self, picture: Picture, channels: int, restore: Restore) -> float:
+        """A quantile over patches, weighted by their certainty, since texture hides a degradation.
+
+        It is above the median, as too low a level loses more than one that is as much too high. With `restore`, the
+        task's own JPEG has erased the noise in flat patches, so their certainty counts for less.
+        """
+        per_side, quantile, power = (8, 0.85, 1) if restore else (16, 0.7, 3)
+        patches = _patches(picture, per_side)
         patches = patches.expand(-1, 3, -1, -1) if channels == 3 else patches.transpose(0, 1).flatten(0, 1)[:, None]
-        positions, log_errors = self.predict(features(patches))
-        position = np.quantile(positions, _QUANTILE, weights=np.exp(-3 * log_errors.numpy()), method="inverted_cdf")
+        positions, log_errors = self.predict(features(patches, restore))
+        position = np.quantile(positions, quantile, weights=np.exp(-power * log_errors.numpy()), method="inverted_cdf")
         start, stop = self.tensors["range"].tolist()
         level = level_at(max(float(position), 0), start, stop)
         return round(level, 3 - math.floor(math.log10(abs(stop - start))))
@@ -53,7 +59,16 @@ def level_at(position: float, start: float, stop: float) -> float:
     return start + (stop - start) * position**2
 
 
-def features(patches: Tensor) -> Tensor:
+@torch.no_grad()
+def features(patches: Tensor, restore: Restore) -> Tensor:
+    if restore is None:
+        return _statistics(patches)
+    restored = restore(patches).nan_to_num().clamp(0, 1)
+    removed = to_ycbcr((restored - patches).expand(-1, 3, -1, -1))[..., 4:-4, 4:-4].square().mean(dim=(2, 3))
+    return torch.cat([_statistics(patches), _statistics(restored), removed.add(1e-7).log()], dim=1)
+
+
+def _statistics(patches: Tensor) -> Tensor:
     """Per patch: quantiles of the local energy in each Haar band, its tones, and how blocky it is."""
     patches = patches.expand(-1, 3, -1, -1)
     planes = to_ycbcr(patches)
@@ -76,14 +91,13 @@ def features(patches: Tensor) -> Tensor:
     return torch.cat([part.reshape(len(patches), -1) for part in parts], dim=1)
 
 
-def _patches(picture: Picture) -> Tensor:
+def _patches(picture: Picture, per_side: int) -> Tensor:
     """A grid of patches. Blank and invisible ones say nothing about the rest, and are left out if there are others."""
     height, width, _ = picture.pixels.shape
     if (side := min(PATCH, height // 8 * 8, width // 8 * 8)) < MIN_PATCH:
         raise UserError(f"Estimating the level takes {MIN_PATCH}×{MIN_PATCH} pixels. Give it as a number.")
     tops, lefts = (
-        np.linspace(0, length - side, min(2 * length // side - 1, _PATCHES_PER_SIDE), dtype=int)
-        for length in (height, width)
+        np.linspace(0, length - side, min(2 * length // side - 1, per_side), dtype=int) for length in (height, width)
     )
     windows = [np.s_[top : top + side, left : left + side] for top in tops for left in lefts]
     if (mask := invisible(picture)) is not None:

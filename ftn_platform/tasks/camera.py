@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field
@@ -22,6 +22,8 @@ _JPEG_SHARE, _JPEG_QUALITIES = 0.8, (65, 98)
 
 class Camera(Noise):
     """Each image gets a camera of its own, from ranges that are wide enough for phones and for larger sensors."""
+
+    compresses: ClassVar[bool] = True
 
     name: str = "camera"
     levels: tuple[Strength, Strength] = (4, 16)

@@ -2,7 +2,7 @@
 
 import io
 from functools import cache
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
@@ -20,6 +20,8 @@ Quality = Annotated[float, Field(ge=1, le=100)]
 
 class DeJPEG(Restoration):
     """Training and scoring both use a real codec: libjpeg's tables, with 4:2:0 chroma for colour images."""
+
+    compresses: ClassVar[bool] = True
 
     name: str = "dejpeg"
     levels: tuple[Quality, Quality] = (40, 10)

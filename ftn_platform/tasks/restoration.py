@@ -27,6 +27,8 @@ class Restoration(Task):
     metrics: ClassVar[tuple[str, ...]] = ("psnr", "colour_shift")
     headline: ClassVar[str] = "psnr"
     training_options: ClassVar[tuple[str, ...]] = ("loss",)
+    compresses: ClassVar[bool] = False
+    """Whether JPEG is part of the degradation. If not, an estimator learns to see past it."""
 
     loss: Literal["rmse", "l1", "mse"] = "rmse"
     """`rmse` is each patch's root mean squared error. The paper's settings use `l1`."""
