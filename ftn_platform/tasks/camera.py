@@ -17,7 +17,7 @@ Strength = Annotated[float, Field(ge=0, le=255)]
 Uniform = Callable[[float, float], Tensor]
 """Draws a value between two bounds for each image, in the shape (B, 1, 1, 1)."""
 
-_JPEG_SHARE, _JPEG_QUALITIES = 0.8, (65, 98)
+_JPEG_SHARE, _JPEG_QUALITIES = 0.9, (60, 95)
 
 
 class Camera(Noise):
@@ -33,7 +33,7 @@ class Camera(Noise):
         """Enlarges and darkens. Data sets are downscaled and well lit, unlike noisy photos at their full size."""
         uniform = _uniform(clean, generator)
         window = (
-            uniform(-1.1, 0.3).clamp(max=0).exp().view(-1, 1, 1)
+            uniform(-1.3, 0.2).clamp(max=0).exp().view(-1, 1, 1)
             if self.scale == 1
             else clean.new_ones(len(clean), 1, 1)
         )
@@ -70,8 +70,8 @@ def _noise(images: Tensor, uniform: Uniform, generator: torch.Generator) -> Tens
         first, second = (power / power.mean(dim=(2, 3), keepdim=True) for power in powers)
         return first.lerp(second, coarse_share).sqrt()
 
-    luma = spectrum(uniform(0.2, 1), uniform(1, 3), uniform(0, 0.25))
-    chroma = spectrum(uniform(-0.7, 0.9).exp(), uniform(2, 6), uniform(0, 0.7)) * uniform(0.1, 0.8)
+    luma = spectrum(uniform(0.2, 1), uniform(1, 4), uniform(0, 0.35))
+    chroma = spectrum(uniform(-0.4, 1).exp(), uniform(2, 6), uniform(0, 0.7)) * uniform(0.1, 0.7)
     gains = torch.cat([luma, chroma, chroma * uniform(0.7, 1.3)], dim=1)[:, : images.shape[1]]
     white = torch.randn(images.shape, generator=generator, device=generator.device).to(images)
     return jpeg.to_rgb(
