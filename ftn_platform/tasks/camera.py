@@ -30,7 +30,7 @@ class Camera(Noise):
     """The noise's strength at α = 0 and at α = 1."""
 
     def augment(self, clean: Tensor, generator: torch.Generator) -> Tensor:
-        """Enlarges and darkens. Data sets are downscaled and well lit, unlike noisy photos at their full size."""
+        """Enlarges, softens and darkens. Data sets are sharper and brighter than noisy photos at their full size."""
         uniform = _uniform(clean, generator)
         window = (
             uniform(-1.3, 0.2).clamp(max=0).exp().view(-1, 1, 1)
@@ -39,13 +39,15 @@ class Camera(Noise):
         )
         grid = affine_grid(window * torch.eye(2, 3, device=clean.device), list(clean.shape), align_corners=False)
         enlarged = grid_sample(clean, grid, "bicubic", "border", align_corners=False)
-        return (enlarged * uniform(-1, 0.5).clamp(max=0).exp()).clamp(0, 1)
+        luma, chroma = uniform(0.3, 1), uniform(1, 3)
+        sigmas = torch.cat([luma, chroma, chroma], dim=1)[:, : clean.shape[1]] * (self.scale == 1)
+        softened = jpeg.to_rgb(_blurred(jpeg.to_ycbcr(enlarged), sigmas))
+        return (softened * uniform(-1, 0.5).clamp(max=0).exp()).clamp(0, 1)
 
     def degrade(self, clean: Tensor, level: float, generator: torch.Generator) -> Tensor:
         uniform = _uniform(clean, generator)
         if self.scale > 1:
-            blur = _gaussian(_frequencies(clean), uniform(0, 0.5) * self.scale)
-            clean = bicubic.downscale(_filtered(clean, blur), self.scale)
+            clean = bicubic.downscale(_blurred(clean, uniform(0, 0.5) * self.scale), self.scale)
         if not level:
             return quantise(clean)
         brightness = jpeg.to_ycbcr(clean)[:, :1].clamp(0, 1) + 0.1
@@ -99,5 +101,10 @@ def _gaussian(frequencies: Tensor, sigma: Tensor) -> Tensor:
     return torch.exp(-2 * (math.pi * sigma * frequencies) ** 2)
 
 
-def _filtered(images: Tensor, response: Tensor) -> Tensor:
-    return torch.fft.ifft2(torch.fft.fft2(images) * response).real
+def _blurred(images: Tensor, sigma: Tensor) -> Tensor:
+    """A Gaussian blur with a σ for each image, or for each of its channels."""
+    for side in (2, 3):
+        positions = torch.arange(images.shape[side], device=images.device)
+        weights = (-0.5 * ((positions[:, None] - positions) / (sigma + 1e-3)).square()).clamp(min=-50).softmax(dim=3)
+        images = weights @ images if side == 2 else images @ weights.mT
+    return images
