@@ -184,7 +184,9 @@ def sweep_through(cluster, submit, bucket, mlflow):
         fault(cluster)
         log = command.ends().err
         assert "steps on 2 × cpu" in log
-        assert ("MLflow does not answer" if fault is delete_mlflow else "going on from its checkpoint") in log
+        # Workers train on for a while without their head, and may finish the base.
+        resumed = "base: (going on from its checkpoint|reused)"
+        assert re.search("MLflow does not answer" if fault is delete_mlflow else resumed, log)
         assert variants(mlflow(), name) == ["ftn", "full"]
         return log
 
@@ -197,16 +199,17 @@ def test_a_sweep_of_two_pod_jobs_ends_with_one_version_per_variant(sweep_through
 
 
 @pytest.mark.parametrize(
-    ("name", "changes", "cause", "registered"),
+    ("name", "settings", "cause", "registered"),
     [
-        ("diverging", {"adaptation.learning_rate": 1e30}, "diverged", ["sound"]),
-        ("misaddressed", {"data.test": "s3://ftn/nothing"}, "s3://ftn/nothing", []),
+        ("diverging", [], "diverged", ["sound"]),
+        ("misaddressed", ["data.test=s3://ftn/nothing"], "s3://ftn/nothing", []),
     ],
 )
 def test_a_sweep_that_fails_uses_one_cluster_and_keeps_its_log(
-    cluster, submit, mlflow, name, changes, cause, registered
+    cluster, submit, mlflow, name, settings, cause, registered
 ):
-    command = submit(name, "--parallel=1", "--follow", variants={"sound": {}, "broken": changes})
+    both = {"sound": {}, "broken": {"adaptation.learning_rate": 1e30}}
+    command = submit(name, *settings, "--parallel=1", "--follow", variants=both)
     assert json.loads(command.ends(1).out)["state"] == "Failed"
     job = job_name(command)
     assert cluster.get("rayjob", job)["status"]["failed"] == 1
