@@ -65,7 +65,8 @@ def test_a_rollback_follows_the_stored_history_and_a_promotion_adds_to_it(cli, q
     history = "SELECT value FROM registered_model_tags WHERE key LIKE 'ftn.history.%' ORDER BY key"
     before = query(history)
     assert cli("rollback", "study", "--json").json["model"] == "models:/study/1"
-    promotion = cli("promote", "models:/study/2", "--json").json
+    promotion = cli("promote", "models:/study/2", "--force", "--json").json
+    assert ["doing nothing" in objection for objection in promotion["objections"]] == [True]  # It is barely trained.
     assert (promotion["outcome"], promotion["previous"]) == ("promoted", "models:/study/1")
     assert promotion["record"]["score"] == pytest.approx(10.8233, abs=1e-3)
     assert promotion["record"]["previous_score"] == pytest.approx(10.4840, abs=1e-3)

@@ -69,7 +69,7 @@ def test_specialists_stand_beside_the_dial_and_the_first_is_its_base(cli, tiny):
     assert [row["level"] for row in model["specialists"]["test"]] == [20, 50, 80]
     assert model["specialists"]["test"][0]["psnr"] == pytest.approx(model["test"]["levels"][0]["psnr"])
     assert [line.partition(":")[0] for line in answer.err.splitlines() if " steps on " in line] == [
-        *("base", "specialist 50", "specialist 80", "ftn-full")
+        *("base", "ftn-full", "specialist 50", "specialist 80")
     ]
     assert "| specialists |" in Path(answer.json["comparison"], "tables.md").read_text()
 
