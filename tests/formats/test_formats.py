@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -10,7 +11,7 @@ from safetensors.torch import load_file
 import ftn_platform as ftn
 from ftn_platform import storage
 from ftn_platform.data import open_shards
-from ftn_platform.images import decode
+from ftn_platform.images import Picture, decode
 from ftn_platform.networks import Pretrained
 
 STORED = Path(__file__).with_name("1")
@@ -55,3 +56,13 @@ def test_a_workspace_goes_on_without_training_again(cli, workspace, kept):
     model = ftn.load(answer.json["models"][0]["uri"])
     torch.testing.assert_close(model.state_dict(), ftn.load(stored).state_dict(), rtol=0, atol=0)
     assert sorted(workspace.glob("checkpoints/*/*")) == before
+
+
+@pytest.mark.parametrize(
+    ("task", "sigma", "estimate", "alpha"), [("denoise", 40, 38.2, -0.9923), ("camera", 8, 6.39, -0.9973)]
+)
+def test_a_saved_estimator_and_fade_give_what_they_gave(task, sigma, estimate, alpha):
+    model = ftn.load(STORED.with_name("model-2") / task)
+    pixels = np.random.default_rng(0).normal(128, sigma, (64, 64, 3)).clip(0, 255).astype(np.uint8)
+    assert model.estimate_level(Picture(pixels)) == pytest.approx(estimate, rel=0.01)
+    assert model.alpha_for(sigma / 6) == pytest.approx(alpha, abs=1e-4)
