@@ -176,6 +176,12 @@ def mean_distance():
     return lambda one, other: torch.cat([(one[name] - other[name]).flatten() for name in one]).abs().mean()
 
 
+@pytest.fixture(scope="session")
+def promotable(tiny):
+    """As `tiny`, but trained until it is clearly better than doing nothing, which the gate requires."""
+    return [*tiny, "base.steps=200"]
+
+
 @pytest.fixture
 def dial(disturb):
     model = disturb(ftn.attach(ftn.build_network("adafm-net", channels=8, blocks=1, skip=True), ftn.FTN()))

@@ -126,7 +126,7 @@ def _sheet(rows: Sequence[Row]) -> bytes:
     for row, cells in zip(rows, figure.subplots(len(rows), len(rows[0]), squeeze=False), strict=True):
         for (title, image), axes in zip(row, cells, strict=True):
             axes.imshow(image.expand(3, -1, -1).permute(1, 2, 0).numpy(), interpolation="nearest")
-            axes.set_title(title, fontsize=9, pad=3, parse_math=False)
+            axes.set_title(title, fontsize=9, pad=3, y=1, parse_math=False)  # Without `y`, it measures the hidden axes.
             axes.set_axis_off()
     return _png(figure)
 
@@ -139,5 +139,5 @@ def _png(figure: Figure) -> bytes:
         for text in legend.get_texts():
             text.set_parse_math(False)  # A variant's name stays text.
     file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=100)
+    figure.savefig(file, format="png", dpi=100, pil_kwargs={"compress_level": 1})
     return file.getvalue()

@@ -47,7 +47,7 @@ def no_earlier_sweep(cluster):
 @pytest.fixture(scope="module")
 def champion(submit):
     """The command of the first sweep, which has ended."""
-    return submit("quickstart", "promote=true", "--parallel=2", "--follow").ends()
+    return submit("quickstart", "base.steps=200", "promote=true", "--parallel=2", "--follow").ends()
 
 
 def test_installing_again_keeps_the_secrets_and_the_pods(cluster):

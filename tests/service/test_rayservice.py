@@ -43,7 +43,7 @@ def listening(processes):
 
 
 def test_the_service_waits_for_the_first_champion_and_then_serves_it(
-    pods, mlflow_server, tiny, bucket, photos, tmp_path
+    pods, mlflow_server, promotable, bucket, photos, tmp_path
 ):
     service, port = pods.objects["RayService", "dial"]["spec"], free_port()
     url = f"http://127.0.0.1:{port}"
@@ -53,7 +53,7 @@ def test_the_service_waits_for_the_first_champion_and_then_serves_it(
     one_machine = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0"}
     with pods.start(head, tmp_path / "service", deploy, **one_machine) as server:
         server.says("Waiting for models:/quickstart@champion")
-        train = ["ftn", "train", "quickstart", *tiny, f"storage={bucket}", "promote=true"]
+        train = ["ftn", "train", "quickstart", *promotable, f"storage={bucket}", "promote=true"]
         with pods.start(driver, tmp_path / "train", train) as run:
             run.ends()
         server.until(lambda: answers(f"{url}/readyz"), 1)

@@ -4,10 +4,10 @@ import pytest
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory, python, tiny):
+def trained(tmp_path_factory, python, promotable):
     """A workspace with models:/quickstart/1, and what `ftn train` printed."""
     home = str(tmp_path_factory.mktemp("trained") / "my work")
-    return home, python("-m", "ftn_platform", "train", "quickstart", *tiny, "--json", FTN_HOME=home).json
+    return home, python("-m", "ftn_platform", "train", "quickstart", *promotable, "--json", FTN_HOME=home).json
 
 
 @pytest.fixture
@@ -17,5 +17,5 @@ def copied(trained, workspace):
 
 
 @pytest.fixture
-def train_again(cli, tiny):
-    return lambda: cli("train", "quickstart", *tiny, "--json")
+def train_again(cli, promotable):
+    return lambda: cli("train", "quickstart", *promotable, "--json")

@@ -20,11 +20,11 @@ def no_token(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def ray_sweep(tmp_path_factory, tiny):
+def ray_sweep(tmp_path_factory, promotable):
     folder = tmp_path_factory.mktemp("sweep")
     (folder / "study.yaml").write_text(json.dumps({"pipeline": "quickstart", "variants": VARIANTS}))
     environment = {key: value for key, value in os.environ.items() if key not in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS")}
-    command = [sys.executable, "-m", "ftn_platform", "sweep", "study.yaml", *tiny, "promote=true", "--json"]
+    command = [sys.executable, "-m", "ftn_platform", "sweep", "study.yaml", *promotable, "promote=true", "--json"]
     with Process(command, folder, environment | {"FTN_HOME": str(folder / "home")}) as process:
         return folder / "home", json.loads(process.ends().out)
 
