@@ -41,16 +41,17 @@ class Estimator:
     def __call__(self, picture: Picture, channels: int, restore: Restore) -> float:
         """A quantile over patches, weighted by their certainty, since texture hides a degradation.
 
-        It is above the median, as too low a level loses more than one that is as much too high. With `restore`, the
-        task's own JPEG has erased the noise in flat patches, so their certainty counts for less.
+        It is above the median, as too low a level loses more than one that is as much too high. Noise is in every
+        patch and texture is not, so the cleanest patches bound it. With `restore` they cannot, and their certainty
+        counts for less: the task's own JPEG has erased the noise in flat patches.
         """
-        per_side, quantile, power = (8, 0.85, 1) if restore else (16, 0.7, 3)
-        patches = _patches(picture, per_side)
+        patches = _patches(picture, 8 if restore else 16)
         patches = patches.expand(-1, 3, -1, -1) if channels == 3 else patches.transpose(0, 1).flatten(0, 1)[:, None]
         positions, log_errors = self.predict(features(patches, restore))
-        position = np.quantile(positions, quantile, weights=np.exp(-power * log_errors.numpy()), method="inverted_cdf")
+        weights = np.exp(-(1 if restore else 3) * log_errors.numpy())
+        low, high = np.quantile(positions, (0.1, 0.85), weights=weights, method="inverted_cdf").tolist()
         start, stop = self.tensors["range"].tolist()
-        level = level_at(max(float(position), 0), start, stop)
+        level = level_at(max(high if restore else min(high, 1.18 * low), 0), start, stop)
         return round(level, 3 - math.floor(math.log10(abs(stop - start))))
 
 
