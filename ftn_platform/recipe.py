@@ -105,4 +105,6 @@ def _with_default_levels(task: Task, pipeline: Pipeline, first: ExportMetadata, 
     if second and task == Denoise() and not pipeline.adaptation.steps:
         return Interpolation()
     hint = f" It was made for task.name={first.task}, at level {first.level:g}." if first.level is not None else ""
+    if hint and first.task != task.name:
+        hint += f" This pipeline's task is {task.name}, so set task.name too."
     raise UserError(f"Set task.levels=[FIRST,SECOND], where FIRST is the level that the checkpoint serves.{hint}")

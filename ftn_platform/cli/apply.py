@@ -15,7 +15,7 @@ from ftn_platform.cli.reply import Reply
 from ftn_platform.data import images_among, list_files, no_images
 from ftn_platform.errors import UserError
 from ftn_platform.images import SUFFIXES, Picture, check_file_size, decode, decode_for_output, encode
-from ftn_platform.inference import Dial, Processor, to_best_device
+from ftn_platform.inference import Processor, to_best_device
 from ftn_platform.progress import StepBars
 from ftn_platform.storage import printable
 
@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> Reply:
     auto = arguments.level == "auto"
     if auto:
         dial.check_estimates()
-    alpha = arguments.alpha if auto or arguments.level is None else _alpha_for(dial, arguments.level)
+    alpha = arguments.alpha if auto or arguments.level is None else dial.alpha_for(arguments.level)
     fixed = None if auto else Processor(dial, decode(_read(mask), printable(mask)) if mask else alpha)
     levels: dict[str, float] = {}
     estimates: dict[str, float] = {}
@@ -77,21 +77,15 @@ def run(arguments: Namespace) -> Reply:
         (level,) = levels.values()
         alpha, strength = dial.alpha_for(level), f"at level {level:g}"
     elif auto:
-        strength = f"at levels from {min(levels.values()):g} to {max(levels.values()):g}" if levels else "at no level"
+        strength = "at level " + " to ".join(
+            dict.fromkeys(f"{end(levels.values(), default=0):g}" for end in (min, max))
+        )
     else:
         strength = "with the α-map" if mask else f"at α = {alpha:.3g}"
     document = {"alpha": alpha, "levels": levels, "estimates": estimates}
     document |= {"outputs": outputs, "skipped": skipped, "failures": failures}
     kept = f" Skipped {len(skipped)} that existed." if skipped else ""
     return Reply(document, [f"Wrote {where} {strength}.{kept}"], failed=bool(failures))
-
-
-def _alpha_for(dial: Dial, level: float | str) -> float:
-    if not isinstance(level, str):
-        return dial.alpha_for(level)
-    if dial.off_alpha is None:
-        raise UserError("This model has no Off: only one that restores, at the input's size, does. Give a number.")
-    return dial.off_alpha
 
 
 def _read(path: UPath) -> bytes:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -202,9 +202,14 @@ class Dial(nn.Module):
         """A callable for a fixed α, folded if the method allows. It is the fastest way to run many inputs."""
         return self.fold(alpha) if self.folds else partial(self, alpha=self.check_alpha(alpha))
 
-    def alpha_for(self, level: float) -> float:
+    def alpha_for(self, level: float | Literal["off"]) -> float:
         """The calibrated α for `level`, as found on the validation images."""
-        return self.level_table.alpha_for(level)
+        table = self.level_table
+        if level != "off":
+            return table.alpha_for(level)
+        if self.off_alpha is None:
+            raise UserError("This model has no Off: only one that restores, at the input's size, does. Give a number.")
+        return self.off_alpha
 
     def check_estimates(self) -> None:
         if not self.estimates:

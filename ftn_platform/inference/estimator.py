@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, conv2d, gelu
+from torch.nn.functional import avg_pool2d, conv2d, gelu, max_pool2d
 
 from ftn_platform.errors import UserError
 from ftn_platform.images import Picture, invisible, to_tensor
@@ -18,6 +18,8 @@ PATCH, MIN_PATCH = 48, 16
 Restore = Callable[[Tensor], Tensor] | None
 """The base network, where a degradation looks so like texture that only its output tells the two apart."""
 
+# Below the lowest quantile of energy, which a larger blank share of a patch would set to zero.
+_MAX_BLANK = 0.05
 _OCTAVES = 3
 _ENERGY_QUANTILES = (0.1, 0.5, 0.9)
 _HAAR = torch.tensor([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]] * 3).view(12, 1, 2, 2) / 2
@@ -49,9 +51,9 @@ class Estimator:
         patches = patches.expand(-1, 3, -1, -1) if channels == 3 else patches.transpose(0, 1).flatten(0, 1)[:, None]
         positions, log_errors = self.predict(features(patches, restore))
         weights = np.exp(-(1 if restore else 3) * log_errors.numpy())
-        low, high = np.quantile(positions, (0.1, 0.85), weights=weights, method="inverted_cdf").tolist()
+        low, high = np.quantile(positions, (0.2, 0.85), weights=weights, method="inverted_cdf").tolist()
         start, stop = self.tensors["range"].tolist()
-        level = level_at(max(high if restore else min(high, 1.18 * low), 0), start, stop)
+        level = level_at(max(high if restore else min(high, 1.15 * low), 0), start, stop)
         return round(level, 3 - math.floor(math.log10(abs(stop - start))))
 
 
@@ -93,17 +95,23 @@ def _statistics(patches: Tensor) -> Tensor:
 
 
 def _patches(picture: Picture, per_side: int) -> Tensor:
-    """A grid of patches. Blank and invisible ones say nothing about the rest, and are left out if there are others."""
-    height, width, _ = picture.pixels.shape
+    """A grid of patches. Blank and invisible parts say nothing about the rest, so patches without any are preferred."""
+    pixels, hidden = picture.pixels, invisible(picture)
+    if hidden is not None:
+        rows, columns = (np.flatnonzero(~hidden.all(axis=axes)) for axes in ((1, 2), (0, 2)))
+        box = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        pixels, hidden = pixels[box], hidden[box]
+    height, width, _ = pixels.shape
     if (side := min(PATCH, height // 8 * 8, width // 8 * 8)) < MIN_PATCH:
-        raise UserError(f"Estimating the level takes {MIN_PATCH}×{MIN_PATCH} pixels. Give it as a number.")
+        raise UserError(f"Estimating the level takes {MIN_PATCH}×{MIN_PATCH} visible pixels. Give it as a number.")
     tops, lefts = (
         np.linspace(0, length - side, min(2 * length // side - 1, per_side), dtype=int) for length in (height, width)
     )
     windows = [np.s_[top : top + side, left : left + side] for top in tops for left in lefts]
-    if (mask := invisible(picture)) is not None:
-        fewest = min(mask[window].sum() for window in windows)
-        windows = [window for window in windows if mask[window].sum() == fewest]
-    patches = torch.cat([to_tensor(picture.pixels[window]) for window in windows])
-    varied = patches.diff(dim=2).any(dim=1).float().mean(dim=(1, 2)) > 0.25
-    return patches[varied] if varied.any() else patches
+    if hidden is not None:
+        fewest = min(hidden[window].sum() for window in windows)
+        windows = [window for window in windows if hidden[window].sum() == fewest]
+    patches = torch.cat([to_tensor(pixels[window]) for window in windows])
+    spread = max_pool2d(patches, 8, 4) + max_pool2d(-patches, 8, 4)
+    blank = (spread == 0).all(dim=1).float().mean(dim=(1, 2))
+    return patches[blank <= max(blank.min().item(), _MAX_BLANK)]

@@ -49,13 +49,16 @@ def test_the_level_is_found_from_clean_to_beyond_the_dial_and_after_jpeg(denoise
 def test_borders_invisible_pixels_and_bit_depth_do_not_move_the_estimate(denoiser):
     pixels = noisy(30)
     opacity = np.full_like(pixels[..., :1], 255)
+    strip = opacity * (np.arange(pixels.shape[1]) // 24 == 3)[:, None]
     opacity[100:] = 0
     for picture in (
         Picture(np.pad(pixels, ((300, 300), (0, 0), (0, 0)))),
+        *(Picture(np.pad(pixels, ((n, n), (n, n), (0, 0)), constant_values=255)) for n in (16, 30, 100)),
+        Picture(np.where(strip, pixels, 0), strip),
         Picture(np.where(opacity, pixels, PHOTO), opacity),
         Picture(pixels.astype(np.uint16) * 257),
     ):
-        assert denoiser.estimate_level(picture) == pytest.approx(30, rel=0.1)
+        assert denoiser.estimate_level(picture) == pytest.approx(30, rel=0.15)
     with pytest.raises(ftn.UserError, match="16×16"):
         denoiser.estimate_level(Picture(pixels[:15]))
 

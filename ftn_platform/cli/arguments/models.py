@@ -30,12 +30,16 @@ def declare(command: Command) -> None:
     export.add_argument("out", metavar="OUT", type=path, help="a .safetensors, .pth or .onnx file")
     strength = export.add_mutually_exclusive_group()
     strength.add_argument("--alpha", type=_alpha, help="from 0 (the base) to 1; without it, ONNX takes α as an input")
-    strength.add_argument("--level", type=number, help="a level such as σ, at its calibrated α")
+    strength.add_argument("--level", type=_fixed_level, help="a level such as σ, at its calibrated α, or off")
     export.add_argument("--force", action="store_true", help="replace OUT if it exists")
 
 
 def _level(text: str) -> float | str:
-    return text.lower() if text.lower() in ("auto", "off") else number(text)
+    return "auto" if text.lower() == "auto" else _fixed_level(text)
+
+
+def _fixed_level(text: str) -> float | str:
+    return "off" if text.lower() == "off" else number(text)
 
 
 def _alpha(text: str) -> float:
