@@ -51,9 +51,9 @@ class Estimator:
         patches = patches.expand(-1, 3, -1, -1) if channels == 3 else patches.transpose(0, 1).flatten(0, 1)[:, None]
         positions, log_errors = self.predict(features(patches, restore))
         weights = np.exp(-(1 if restore else 3) * log_errors.numpy())
-        low, high = np.quantile(positions, (0.2, 0.85), weights=weights, method="inverted_cdf").tolist()
+        low, high = np.quantile(positions, (0.1, 0.85), weights=weights, method="inverted_cdf").tolist()
         start, stop = self.tensors["range"].tolist()
-        level = level_at(max(high if restore else min(high, 1.15 * low), 0), start, stop)
+        level = level_at(max(high if restore else min(high, 1.18 * low), 0), start, stop)
         return round(level, 3 - math.floor(math.log10(abs(stop - start))))
 
 
