@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 # A quarter of an 8-bit step.
 _TOLERANCE = 1e-3
+_ROUNDING = 5e-5
 # Images, height and width: even and odd, portrait and landscape, and all unlike what a graph is traced at.
 _SIZES = ((1, 64, 96), (1, 53, 37), (3, 32, 48), (1, 9, 14))
 
@@ -119,10 +121,12 @@ class _Traceable(nn.Module):
 def _as_onnx(dial: Dial, alpha: float | None) -> tuple[bytes, float]:
     """The file's content, and how far ONNX Runtime's outputs are from the model's."""
     _ = dial.train_mode_modules  # Computes this cached property before tracing starts.
-    try:
-        return _checked_onnx(dial, alpha, batched=True)
-    except JobError:  # Some networks are written for one image at a time.
-        return _checked_onnx(dial, alpha, batched=False)
+    # Some networks are written for one image at a time. SwinIR's traced batch is only slightly wrong at other sizes.
+    with suppress(JobError):
+        content, difference = _checked_onnx(dial, alpha, batched=True)
+        if difference <= _ROUNDING:
+            return content, difference
+    return _checked_onnx(dial, alpha, batched=False)
 
 
 def _checked_onnx(dial: Dial, alpha: float | None, batched: bool) -> tuple[bytes, float]:
